@@ -1,0 +1,1 @@
+"""Quark quantization: recipes, calibration and export."""
