@@ -1,0 +1,56 @@
+"""One step's attention: which rows decode, which prefill, and the kernel for each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from harness.kernels import prefill_attention as prefill
+from harness.kernels.decode_attention import decode_attention
+
+
+@dataclass(frozen=True)
+class Step:
+    """What every layer's attention shares. Sequences of one new token come first, a row each."""
+
+    block_table: torch.Tensor
+    query_starts: torch.Tensor
+    lengths: torch.Tensor
+    slots: torch.Tensor
+    decode_lengths: torch.Tensor | None
+    prefill_tiles: torch.Tensor | None
+
+
+def plan_step(
+    host_query_starts: npt.NDArray[np.int32],
+    query_starts: torch.Tensor,
+    lengths: torch.Tensor,
+    block_table: torch.Tensor,
+    slots: torch.Tensor,
+    group: int,
+) -> Step:
+    """Never waits for the GPU. A step without prefill only views its inputs, so a CUDA graph can hold it."""
+    longer = np.flatnonzero(np.diff(host_query_starts) > 1)
+    decodes = int(longer[0]) if len(longer) else len(host_query_starts) - 1
+    tiles = None
+    if len(longer):
+        tiles = torch.from_numpy(
+            prefill.plan_tiles(host_query_starts, decodes, prefill.TILING.queries(group))
+        )
+        if lengths.is_cuda:
+            tiles = tiles.pin_memory().to(lengths.device, non_blocking=True)
+    return Step(block_table, query_starts, lengths, slots, lengths[:decodes] if decodes else None, tiles)
+
+
+def attend(
+    q: torch.Tensor, cache: torch.Tensor, step: Step, out: torch.Tensor, score_scale: float, out_scale: float
+) -> None:
+    """The arguments are as in `decode_attention`."""
+    if step.decode_lengths is not None:
+        decode_attention(q, cache, step.block_table, step.decode_lengths, out, score_scale, out_scale)
+    if step.prefill_tiles is not None:
+        prefill.prefill_attention(
+            q, cache, step.block_table, step.lengths, step.query_starts, step.prefill_tiles, out,
+            score_scale, out_scale,
+        )  # fmt: skip

@@ -1,0 +1,167 @@
+"""Paged attention of one new token a sequence, for grouped queries over an FP8 cache.
+
+The work is a stream of cache reads, so one warp takes one KV head of one sequence and never waits
+for another. Tokens are the rows of each product and the group's query heads its columns, which
+fills the matrix unit's smallest shape with no padding at a group of eight.
+"""
+
+# mypy: allow-untyped-decorators
+
+import math
+from dataclasses import dataclass
+
+import torch
+import triton
+import triton.language as tl
+
+from harness.kernels import fp8
+from harness.kernels.fp8 import to_output
+
+
+@dataclass(frozen=True)
+class DecodeTiling:
+    tokens: int = 32
+    warps: int = 1
+    stages: int = 3
+    splits: int = 1
+
+
+def tiling_for(heads: int) -> DecodeTiling:
+    """Split contexts while `heads` (sequences times KV heads) are too few to keep memory busy."""
+    return DecodeTiling(splits=8 if heads <= 512 else 4 if heads <= 1024 else 2 if heads <= 2048 else 1)
+
+
+@triton.jit
+def _widen(pairs: tl.tensor, FP8: tl.constexpr, PTX: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """The even and the odd channels of FP8 pairs, as float16.
+
+    Moving two channels as one 16-bit element lets the hardware transpose V on its way out of shared
+    memory, which it cannot do for bytes.
+    """
+    if PTX:
+        even = tl.inline_asm_elementwise(
+            "{.reg .b32 t; .reg .b16 a, b; prmt.b32 t, $1, 0, 0x3120; mov.b32 {a, b}, t;"
+            " cvt.rn.f16x2.e4m3x2 $0, a;}",
+            "=r,r", [pairs], tl.float16, True, 2,
+        )  # fmt: skip
+        odd = tl.inline_asm_elementwise(
+            "{.reg .b32 t; .reg .b16 a, b; prmt.b32 t, $1, 0, 0x3120; mov.b32 {a, b}, t;"
+            " cvt.rn.f16x2.e4m3x2 $0, b;}",
+            "=r,r", [pairs], tl.float16, True, 2,
+        )  # fmt: skip
+    else:
+        even = pairs.to(tl.int8).to(FP8, bitcast=True).to(tl.float16)
+        odd = (pairs >> 8).to(tl.int8).to(FP8, bitcast=True).to(tl.float16)
+    return even, odd
+
+
+@triton.jit
+def _decode(
+    q_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor, lengths_ptr: tl.tensor, out_ptr: tl.tensor,
+    partial_ptr: tl.tensor, score_scale: tl.tensor, out_scale: tl.tensor, q_stride: tl.tensor,
+    table_stride: tl.tensor, KV_HEADS: tl.constexpr, GROUP: tl.constexpr, COLUMNS: tl.constexpr,
+    DIM: tl.constexpr, PAGE: tl.constexpr, TILE: tl.constexpr, SPLITS: tl.constexpr, PTX: tl.constexpr,
+) -> None:  # fmt: skip
+    FP8: tl.constexpr = cache_ptr.dtype.element_ty
+    pairs_ptr = cache_ptr.to(tl.pointer_type(tl.int16))
+    split = tl.program_id(0) % SPLITS
+    kv_head = tl.program_id(0) // SPLITS % KV_HEADS
+    row = tl.program_id(0) // (SPLITS * KV_HEADS)
+    length = tl.load(lengths_ptr + row)
+    share = tl.cdiv(length, TILE * SPLITS) * TILE
+    end = tl.minimum(length, (split + 1) * share)
+
+    channel = tl.arange(0, DIM)
+    pair = tl.arange(0, DIM // 2)
+    column = tl.arange(0, COLUMNS)
+    head = kv_head * GROUP + column
+    real = (column < GROUP)[None, :]
+    q_at = q_ptr + row * q_stride + head[None, :] * DIM + channel[:, None]
+    q = tl.load(q_at, mask=real, other=0.0).to(tl.float16)
+
+    peak = tl.full([COLUMNS], -1e30, tl.float32)
+    weights = tl.zeros([TILE, COLUMNS], tl.float32)
+    even = tl.zeros([DIM // 2, COLUMNS], tl.float32)
+    odd = tl.zeros([DIM // 2, COLUMNS], tl.float32)
+    for start in range(split * share, end, TILE):
+        token = start + tl.arange(0, TILE)
+        live = token < end
+        if TILE <= PAGE:
+            page = tl.load(table_ptr + row * table_stride + start // PAGE)
+            slot = start % PAGE + tl.arange(0, TILE)
+        else:
+            page = tl.load(table_ptr + row * table_stride + token // PAGE, mask=live, other=0)
+            slot = tl.arange(0, TILE) % PAGE
+        entry = (page.to(tl.int64) * KV_HEADS + kv_head) * (PAGE * DIM) + slot * DIM
+        k = tl.load(cache_ptr + 2 * entry[:, None] + channel[None, :], mask=live[:, None], other=0.0)
+        v_pairs = tl.load(pairs_ptr + entry[None, :] + DIM // 2 + pair[:, None], mask=live[None, :], other=0)
+
+        scores = tl.dot(k.to(tl.float16), q)
+        scores = tl.where(live[:, None], scores * score_scale, float("-inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 0))
+        fade = tl.exp2(peak - new_peak)[None, :]
+        p = tl.exp2(scores - new_peak[None, :])
+        weights = weights * fade + p
+        peak = new_peak
+        v_even, v_odd = _widen(v_pairs, FP8, PTX)
+        even = tl.dot(v_even, p.to(tl.float16), even * fade)
+        odd = tl.dot(v_odd, p.to(tl.float16), odd * fade)
+
+    # A row that only pads a CUDA graph has no tokens, and gets zeros.
+    total = tl.maximum(tl.sum(weights, 0), 1e-30)
+    factor = (out_scale / total)[None, :]
+    out = tl.interleave(tl.trans(even * factor), tl.trans(odd * factor))
+    line = row * (KV_HEADS * GROUP) + head
+    if SPLITS == 1:
+        out = to_output(out, out_ptr.dtype.element_ty)
+        tl.store(out_ptr + line[:, None] * DIM + channel[None, :], out, mask=(column < GROUP)[:, None])
+    else:
+        part = partial_ptr + (line * SPLITS + split) * (DIM + 16)
+        tl.store(part[:, None] + channel[None, :], out, mask=(column < GROUP)[:, None])
+        tl.store(part + DIM, peak + tl.log2(total), mask=column < GROUP)
+
+
+@triton.jit
+def _merge(partial_ptr: tl.tensor, out_ptr: tl.tensor, DIM: tl.constexpr, SPLITS: tl.constexpr) -> None:
+    line = tl.program_id(0)
+    part = partial_ptr + (line * SPLITS + tl.arange(0, SPLITS)) * (DIM + 16)
+    log_total = tl.load(part + DIM)
+    weight = tl.exp2(log_total - tl.max(log_total, 0))
+    channel = tl.arange(0, DIM)
+    out = tl.sum(tl.load(part[:, None] + channel[None, :]) * weight[:, None], 0) / tl.sum(weight, 0)
+    tl.store(out_ptr + line * DIM + channel, to_output(out, out_ptr.dtype.element_ty))
+
+
+def decode_attention(
+    q: torch.Tensor,
+    cache: torch.Tensor,
+    block_table: torch.Tensor,
+    lengths: torch.Tensor,
+    out: torch.Tensor,
+    score_scale: float,
+    out_scale: float,
+    tiling: DecodeTiling | None = None,
+) -> None:
+    """Attend for the first `len(lengths)` rows of `q`, one for each sequence.
+
+    `cache` is contiguous [pages, KV heads, page size, K then V], `out` contiguous [rows, heads * dim].
+    `score_scale` includes K's scale; `out_scale` is V's, divided by the output's if that is FP8.
+    """
+    _, kv_heads, page, width = cache.shape
+    rows, dim = lengths.shape[0], width // 2
+    heads = out.shape[1] // dim
+    group = heads // kv_heads
+    tiling = tiling or tiling_for(rows * kv_heads)
+    splits = tiling.splits
+    # Each split leaves its output and, in 16 more floats that keep alignment, its softmax's log sum.
+    partial = None if splits == 1 else q.new_empty((rows * heads * splits, dim + 16), dtype=torch.float32)
+    hopper = fp8.is_hopper(q)
+    _decode[(rows * kv_heads * splits,)](
+        q, cache, block_table, lengths, out, partial,
+        score_scale * math.log2(math.e), out_scale, q.stride(0), block_table.stride(0),
+        kv_heads, group, max(8 if hopper else 16, triton.next_power_of_2(group)), dim,
+        page, tiling.tokens, splits, hopper,
+        num_warps=tiling.warps, num_stages=tiling.stages,
+    )  # fmt: skip
+    if splits > 1:
+        _merge[(rows * heads,)](partial, out, dim, splits, num_warps=1)

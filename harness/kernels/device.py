@@ -1,0 +1,28 @@
+"""Which GPU this is, and whether the kernels are meant for it."""
+
+from dataclasses import dataclass
+
+import torch
+
+from harness.errors import InputError, require
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    fp8: torch.dtype
+
+
+def supported_gpu(purpose: str) -> Gpu:
+    require("triton", "kernels", purpose)
+    found = "PyTorch sees no GPU here"
+    if torch.cuda.is_available():
+        properties = torch.cuda.get_device_properties()
+        if torch.version.hip and properties.gcnArchName.startswith("gfx942"):
+            return Gpu(properties.name, torch.float8_e4m3fnuz)
+        if not torch.version.hip and properties.major == 9:
+            return Gpu(properties.name, torch.float8_e4m3fn)
+        found = f"this is {properties.name}"
+    raise InputError(
+        f"A Hopper GPU (H100, H200) or a gfx942 (MI300X, MI325X) is needed for {purpose}, and {found}."
+    )

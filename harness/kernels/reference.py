@@ -1,0 +1,100 @@
+"""What each kernel should compute, in float64, and random inputs to hold it to that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from harness.kernels.attention import Step, plan_step
+
+
+def relative_error(out: torch.Tensor, expected: torch.Tensor) -> float:
+    """NaN if `out` holds one, so it passes no comparison."""
+    return float((out.double() - expected).norm() / expected.norm())
+
+
+def random_fp8(shape: Sequence[int], fp8: torch.dtype, device: str) -> torch.Tensor:
+    """Spread over the format's range as real tensors are. Zeros would draw less power and run faster."""
+    return torch.randn(*shape, device=device, dtype=torch.bfloat16).mul_(32).clamp_(-224, 224).to(fp8)
+
+
+def product(x: torch.Tensor, weight: torch.Tensor, scale: float) -> torch.Tensor:
+    return torch.cat([x.double() @ part.double().T for part in weight.split(4096)], dim=1) * scale
+
+
+def swiglu(gate_up: torch.Tensor) -> torch.Tensor:
+    gate, up = gate_up.double().chunk(2, dim=1)
+    return torch.nn.functional.silu(gate) * up
+
+
+def rms_norm(x: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tensor:
+    x = x.double()
+    return x * (x.square().mean(1, keepdim=True) + epsilon).rsqrt() * weight.double()
+
+
+def rope_angles(positions: int, dim: int, dtype: torch.dtype, device: str) -> torch.Tensor:
+    angle = torch.outer(torch.arange(positions), 10000 ** -(torch.arange(0, dim, 2) / dim))
+    return torch.cat([angle.cos(), angle.sin()], dim=1).to(device, dtype)
+
+
+def rope(x: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
+    """`x` is [rows, heads, dim], and `angles` has a row for each of its rows."""
+    first, second = x.double().chunk(2, dim=-1)
+    cos, sin = angles.double()[:, None].chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+
+
+def causal_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float) -> torch.Tensor:
+    """One sequence. Each is [tokens, heads, dim], and `q` holds the last tokens."""
+    q = q.double().unflatten(1, (k.shape[1], -1))
+    scores = torch.einsum("qhgd,thd->hgqt", q, k.double()) * scale
+    future = torch.ones(len(q), len(k), dtype=torch.bool, device=q.device).triu(len(k) - len(q) + 1)
+    weights = scores.masked_fill(future, -torch.inf).softmax(-1)
+    return torch.einsum("hgqt,thd->qhgd", weights, v.double()).flatten(1)
+
+
+@dataclass(frozen=True)
+class PagedBatch:
+    q: torch.Tensor
+    cache: torch.Tensor
+    step: Step
+    positions: torch.Tensor
+
+    def attention(self, sequence: int, score_scale: float, out_scale: float) -> tuple[slice, torch.Tensor]:
+        """A sequence's rows, and what they should hold."""
+        page, dim = self.cache.shape[2], self.q.shape[2]
+        length = int(self.step.lengths[sequence])
+        rows = slice(*self.step.query_starts[sequence : sequence + 2].tolist())
+        pages = self.cache.view(torch.uint8)[self.step.block_table[sequence, : -(-length // page)].long()]
+        k, v = pages.view(self.cache.dtype).double().transpose(1, 2).flatten(0, 1)[:length].split(dim, -1)
+        return rows, causal_attention(self.q[rows], k, v, score_scale) * out_scale
+
+
+def random_batch(
+    lengths: Sequence[int],
+    new_tokens: Sequence[int],
+    shape: tuple[int, int, int],
+    page: int,
+    dtype: torch.dtype,
+    fp8: torch.dtype,
+    device: str,
+) -> PagedBatch:
+    """Sequences scattered over shuffled pages. `shape` is (heads, KV heads, dim)."""
+    heads, kv_heads, dim = shape
+    counts = -(-np.asarray(lengths) // page)
+    free = np.random.default_rng(0).permutation(counts.sum()) + 1
+    table = np.zeros((len(lengths), -(-counts.max() // 16) * 16), np.int32)
+    table[np.arange(table.shape[1]) < counts[:, None]] = free
+    starts = np.concatenate([[0], np.cumsum(new_tokens)]).astype(np.int32)
+    owner = np.repeat(np.arange(len(lengths)), new_tokens)
+    positions = np.arange(starts[-1]) - starts[owner + 1] + np.asarray(lengths)[owner]
+    slots = table[owner, positions // page].astype(np.int64) * page + positions % page
+    arrays = (starts, np.asarray(lengths, np.int32), table, slots)
+    on_device = [torch.from_numpy(array).to(device) for array in arrays]
+    return PagedBatch(
+        torch.randn(int(starts[-1]), heads, dim, device=device, dtype=dtype),
+        random_fp8((len(free) + 1, kv_heads, page, 2 * dim), fp8, device),
+        plan_step(starts, on_device[0], on_device[1], on_device[2], on_device[3], heads // kv_heads),
+        torch.from_numpy(positions).to(device),
+    )

@@ -1,0 +1,41 @@
+"""The `engine.plugin` section of a system file. `docs/performance.md` describes each key for users."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from harness.schema import Strict
+
+CONFIG_KEY = "tokenrig"  # under vLLM's additional_config, which carries these to the model and scheduler
+
+Product = Literal["qkv", "out", "gate_up", "down"]
+Library = Literal["cutlass", "blaslt", "blaslt_precise", "triton"]
+Count = Annotated[int, Field(ge=1)]
+LibraryByRows = Mapping[Count, Library]
+
+
+def library_at(table: LibraryByRows, rows: int, default: Library) -> Library:
+    """Each entry of `table` holds from its row count up to the next entry's."""
+    start = max((start for start in table if start <= rows), default=None)
+    return default if start is None else table[start]
+
+
+class ScheduleSettings(Strict):
+    step_rows: tuple[Count, ...] = Field(default=(128, 256, 384, 512, 768, 1024, 1536, 2048), min_length=1)
+    defer_decodes: bool = False
+    max_prefill_delay_ms: float | None = Field(default=None, gt=0)
+    headroom_tokens: int = Field(default=96, ge=0)
+
+
+class PluginSettings(Strict):
+    attention: bool = False
+    fusion: bool = False
+    matmul: dict[Product, LibraryByRows] = Field(default_factory=dict)
+    schedule: ScheduleSettings | None = None
+
+    @model_validator(mode="after")
+    def _have_a_layer_for_the_products(self) -> Self:
+        if self.matmul and not self.fusion:
+            raise ValueError("matmul chooses the products of the fused layer, so it needs fusion: true")
+        return self
