@@ -1,0 +1,1 @@
+"""Readers of LoadGen's logs, and verdicts on them."""

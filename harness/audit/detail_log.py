@@ -1,0 +1,84 @@
+"""Read mlperf_log_detail.txt, ours or anyone's."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError
+from harness.files import read_text
+from harness.rules.rounds import Seeds
+
+DETAIL_LOG = "mlperf_log_detail.txt"
+SUMMARY_LOG = "mlperf_log_summary.txt"
+ACCURACY_LOG = "mlperf_log_accuracy.json"
+
+_MARKER = ":::MLLOG"
+_MAX_BYTES = 512 << 20
+# LoadGen prints a rate over no time as C does, which is not JSON.
+_NOT_A_NUMBER = re.compile(r'(?<="value": )-?(nan|inf)\b')
+
+
+@dataclass(frozen=True)
+class DetailLog:
+    path: Path
+    # Where a key repeats, the first value, as the official checker takes it.
+    values: dict[str, Any]
+    errors: list[str]
+    warnings: list[str]
+    damaged_lines: list[int]
+
+    def number(self, key: str) -> float | None:
+        value = self.values.get(key)
+        return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+
+    @property
+    def seeds(self) -> Seeds | None:
+        seeds = {name: self.values.get(f"effective_{name}") for name in Seeds.model_fields}
+        return Seeds.model_validate(seeds) if all(type(seed) is int for seed in seeds.values()) else None
+
+    @property
+    def is_offline(self) -> bool:
+        return self.values.get("effective_scenario") == "Offline"
+
+    @property
+    def is_accuracy(self) -> bool:
+        return self.values.get("effective_test_mode") == "AccuracyOnly"
+
+    @property
+    def is_complete(self) -> bool:
+        if self.is_accuracy:
+            return "power_end" in self.values
+        score = "result_tokens_per_second" if self.is_offline else "result_completed_tokens_per_second"
+        # The score is the last result, and is left out only where no tokens are counted.
+        last = score if self.values.get("requested_use_token_latencies") else "result_validity"
+        return last in self.values
+
+    @property
+    def is_audit(self) -> bool:
+        """Whether an audit.config overrode the settings, as in TEST06."""
+        return any("audit" in warning.lower() for warning in self.warnings)
+
+
+def read_detail_log(path: Path) -> DetailLog:
+    log = DetailLog(path, {}, [], [], [])
+    for number, line in enumerate(read_text(path, _MAX_BYTES).split("\n"), 1):
+        if not line.strip():
+            continue
+        _, marker, text = line.partition(_MARKER)
+        if not marker and not log.values:
+            continue
+        try:
+            record = json.loads(_NOT_A_NUMBER.sub("null", text), strict=False)
+            key, value, metadata = record["key"], record["value"], record["metadata"]
+            log.values.setdefault(key, value)
+            if metadata["is_error"]:
+                log.errors.append(f"{key}: {value}")
+            elif metadata["is_warning"]:
+                log.warnings.append(str(value))
+        except (ValueError, LookupError, TypeError, RecursionError):
+            log.damaged_lines.append(number)
+    if not log.values:
+        raise InputError(f"{path} is not a LoadGen detail log: no line holds a {_MARKER} record.")
+    return log

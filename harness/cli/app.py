@@ -1,0 +1,37 @@
+"""The commands. Their modules import the harness late, so that `--help` stays quick."""
+
+from typing import Annotated
+
+import typer
+
+import harness
+from harness.cli import run
+from harness.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(run.run)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tokenrig {harness.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """An MLPerf Inference harness for LLMs: from a checkpoint to a checked submission."""
+
+
+def run_command(arguments: list[str]) -> None:
+    try:
+        status = app(arguments or ["--help"], prog_name="tokenrig", standalone_mode=False)
+    except Exception as error:
+        # Usage errors have a different class in each release of typer.
+        if getattr(error, "exit_code", None) == InputError.exit_status and hasattr(error, "format_message"):
+            raise InputError(f"{error.format_message()} See --help.") from None
+        raise
+    if status == 130:  # typer's account of a KeyboardInterrupt
+        raise KeyboardInterrupt

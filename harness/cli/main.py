@@ -1,0 +1,61 @@
+"""The entry point. It imports almost nothing until signals are handled."""
+
+import signal
+import sys
+import traceback
+from types import FrameType
+
+from harness.environment import keep_libraries_private
+from harness.errors import Fault, TokenrigError
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_INTERRUPTED = 130
+
+
+def main() -> None:
+    for number in _STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+            signal.signal(number, _interrupt)
+    keep_libraries_private()
+    as_json = "--json" in sys.argv[1:] and "--help" not in sys.argv[1:]
+    try:
+        from harness.cli import app, output
+
+        if as_json:
+            output.reserve_stdout_for_json()
+        app.run_command(sys.argv[1:])
+    except KeyboardInterrupt:
+        _fail("interrupted", "Interrupted.", _INTERRUPTED, as_json)
+    except TokenrigError as error:
+        _fail(error.rule, str(error), error.exit_status, as_json)
+    except Exception as error:
+        # Some libraries turn an interrupt during their import into an error of their own.
+        if signal.getsignal(signal.SIGINT) is _ignore:
+            _fail("interrupted", "Interrupted.", _INTERRUPTED, as_json)
+        if not isinstance(error, OSError):
+            traceback.print_exc()
+        _fail(Fault.rule, f"{type(error).__name__}: {error}", Fault.exit_status, as_json)
+
+
+def _interrupt(_number: int, _frame: FrameType | None) -> None:
+    """Clean-up is brief, and a second signal must not cut it short. An interrupt that some library swallowed
+    is raised again."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, _ignore)
+    signal.signal(signal.SIGALRM, _interrupt)
+    signal.alarm(10)
+    raise KeyboardInterrupt
+
+
+def _ignore(_number: int, _frame: FrameType | None) -> None:
+    """Unlike SIG_IGN, a handler is not inherited by children."""
+
+
+def _fail(rule: str, message: str, status: int, as_json: bool) -> None:
+    print(f"tokenrig: {message}", file=sys.stderr)
+    if as_json:
+        from harness.cli.output import print_json
+        from harness.findings import Finding
+
+        print_json({"passed": False, "submittable": False, "findings": [Finding.error(rule, message)]})
+    raise SystemExit(status)

@@ -1,0 +1,29 @@
+"""The options that commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from harness.config.layers import Choices
+
+System = Annotated[str, typer.Option("--system", metavar="NAME|FILE", help="A built-in system or a YAML file.")]
+Model = Annotated[str | None, typer.Option("--model", help="A Hugging Face folder or hub name.")]
+Dataset = Annotated[
+    str | None, typer.Option("--dataset", help="A pickle, Parquet, JSONL or CSV file; or openorca, sample, synthetic.")
+]
+Round = Annotated[str | None, typer.Option("--round", show_default="v6.1", help="Whose seeds and rules apply.")]
+Set = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting by dotted key. Repeatable.")
+]
+UserConf = Annotated[Path | None, typer.Option("--user-conf", help="A LoadGen user.conf, read strictly.")]
+Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Where to write. Never overwritten.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
+
+
+def choices(system: str, assignments: list[str] | None, user_conf: Path | None = None, **flags: Any) -> "Choices":
+    """`flags` are top-level settings such as model, dataset, round, qps and samples; None is "not given"."""
+    from harness.config.layers import Choices
+
+    return Choices(system, user_conf, tuple(assignments or ()), flags)

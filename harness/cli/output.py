@@ -1,0 +1,37 @@
+"""How every command ends: a result for a person or for a program, and an exit status."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TextIO
+
+from pydantic_core import to_jsonable_python
+from rich.console import Console
+
+from harness.reporting.console import make_console
+
+_json_stream: TextIO | None = None
+
+
+def reserve_stdout_for_json() -> None:
+    """Send everything else to standard error, even what native libraries and children print."""
+    global _json_stream
+    sys.stdout.flush()
+    _json_stream = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    """Dataclasses, models and paths may stand anywhere in `result`."""
+    text = json.dumps(to_jsonable_python(result, inf_nan_mode="null"), indent=2)
+    print(text, file=_json_stream or sys.stdout, flush=True)
+
+
+def finish(
+    result: Mapping[str, Any], show: Callable[[Console], None], *, as_json: bool, passed: bool = True
+) -> NoReturn:
+    show(make_console(stderr=as_json))
+    if as_json:
+        print_json(result)
+    raise SystemExit(0 if passed else 1)

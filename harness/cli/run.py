@@ -1,0 +1,99 @@
+"""`tokenrig run`."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+
+from harness.cli import options
+from harness.cli.output import finish
+from harness.reporting.console import make_console
+
+if TYPE_CHECKING:
+    from harness.runs.plan import RunPlan
+
+
+class ScenarioName(StrEnum):
+    offline = "offline"
+    server = "server"
+    interactive = "interactive"
+
+
+class ModeName(StrEnum):
+    performance = "performance"
+    accuracy = "accuracy"
+    test06 = "test06"
+
+
+def run(
+    scenario: Annotated[ScenarioName, typer.Argument(case_sensitive=False)],
+    system: options.System = "demo",
+    model: options.Model = None,
+    dataset: options.Dataset = None,
+    mode: Annotated[ModeName, typer.Option(case_sensitive=False)] = ModeName.performance,
+    qps: Annotated[float | None, typer.Option(help="Target rate. By default the system file's, or measured.")] = None,
+    samples: Annotated[int | None, typer.Option(help="Run a trial of exactly this many queries.")] = None,
+    user_conf: options.UserConf = None,
+    round_name: options.Round = None,
+    assignments: options.Set = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and show the settings; load nothing.")] = False,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run one LoadGen test and judge it."""
+    from harness.config.layers import resolve
+    from harness.reporting.progress import ProgressView
+    from harness.reporting.summary import print_plan, print_record
+    from harness.runs.folder import claim_folder
+    from harness.runs.plan import prepare
+    from harness.runs.session import Session
+
+    choices = options.choices(
+        system, assignments, user_conf, model=model, dataset=dataset, round=round_name, qps=qps, samples=samples
+    )
+    plan = prepare(resolve(choices, scenario.value), mode.value, dry_run=dry_run)
+    if dry_run:
+        _show_plan(plan, as_json)
+    folder = claim_folder(out, f"{plan.settings.system}-{scenario}-{mode}")
+    view = ProgressView(make_console(stderr=True))
+    print_plan(view.console, plan)
+    with Session(view) as session:
+        record = session.run(plan, folder)
+    result = {
+        **record.model_dump(include={"scenario", "mode", "kind", "system", "round", "passed", "submittable"}),
+        **asdict(record.figures),
+        "findings": record.findings,
+        "folder": folder.absolute(),
+    }
+    finish(
+        result,
+        lambda console: print_record(console, record, folder, plan.findings),
+        as_json=as_json,
+        passed=record.passed,
+    )
+
+
+def _show_plan(plan: "RunPlan", as_json: bool) -> None:
+    import yaml
+
+    from harness.reporting.progress import describe_length
+    from harness.reporting.summary import print_plan
+    from harness.runs.record import without_secrets
+    from harness.runs.session import describe_loadgen
+
+    settings = plan.settings
+    details = {"loadgen": describe_loadgen(plan, settings.qps), "engine": without_secrets(plan.describe_engine())}
+
+    def show(console: Console) -> None:
+        print_plan(console, plan)
+        console.print(yaml.safe_dump(details, sort_keys=False), end="")
+        spec = plan.loadgen_spec(settings.qps, plan.time_scale)
+        if settings.qps is None:
+            console.print(f"At least {spec.sample_count:,} samples, at a rate that the warm-up will measure.")
+        else:
+            console.print(describe_length(spec, settings.qps, settings.qps * plan.time_scale))
+
+    standing = {"kind": plan.kind, "round": plan.rules.name, "submittable": not plan.bars, "findings": plan.findings}
+    finish({"scenario": settings.scenario, "mode": plan.mode, **details, **standing}, show, as_json=as_json)

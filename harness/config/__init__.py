@@ -1,0 +1,1 @@
+"""Settings: frozen, strict models and their one order of precedence."""

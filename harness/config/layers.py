@@ -1,0 +1,146 @@
+"""Resolve settings. Lowest precedence first: scenario file, system file, user.conf, flags."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from harness.config.settings import Settings
+from harness.config.user_conf import read_user_conf
+from harness.errors import InputError
+from harness.files import SHIPPED, parse_yaml, read_yaml, shipped_file
+from harness.rules.rounds import DEFAULT_ROUND, Scenario, load_round
+from harness.schema import validate
+
+SYSTEM_FORMAT_VERSION = 1
+DEFAULT_SYSTEM = "demo"
+_SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user chose on the command line; `resolve` turns it into any scenario's settings."""
+
+    system: str = DEFAULT_SYSTEM
+    user_conf: Path | None = None
+    assignments: Sequence[str] = ()
+    flags: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Layer:
+    source: str
+    values: Mapping[str, Any]
+
+
+def resolve(choices: Choices, scenario: Scenario) -> Settings:
+    name, files = _system_files(choices.system)
+    settings = _resolve(choices, name, files, scenario)
+    # A slip in another scenario's section would otherwise show only when that scenario's turn came.
+    for other in _SCENARIOS:
+        if other != scenario and any(other in file.values for file in files):
+            _resolve(Choices(assignments=choices.assignments), name, files, other)
+    return settings
+
+
+def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """A copy with some dotted keys set, validated afresh."""
+    values = settings.model_dump()
+    for key, value in changes.items():
+        values = merge(values, nest(key, value))
+    return validate(Settings, values, f"system {settings.system}")
+
+
+def nest(dotted_key: str, value: Any) -> dict[str, Any]:
+    head, _, rest = dotted_key.partition(".")
+    return {head: nest(rest, value) if rest else value}
+
+
+def merge(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings merge key by key; any other value replaces the one below it."""
+    merged = dict(lower)
+    for key, value in upper.items():
+        below = merged.get(key)
+        merged[key] = merge(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
+    return merged
+
+
+def _resolve(choices: Choices, name: str, files: list[_Layer], scenario: Scenario) -> Settings:
+    scenario_file = SHIPPED / "scenarios" / f"{scenario}.yaml"
+    lower = [_Layer(str(scenario_file), read_yaml(scenario_file))]
+    for file in files:
+        lower += _for_scenario(file, scenario)
+    upper = [layer for text in choices.assignments for layer in _for_scenario(_assignment(text), scenario)]
+    upper += [_Layer(f"--{key}", {key: value}) for key, value in choices.flags.items() if value is not None]
+    if choices.user_conf is not None:
+        rules = load_round(str(_flatten(lower + upper).get("round", DEFAULT_ROUND)))
+        for line, key, value in read_user_conf(choices.user_conf, scenario, rules):
+            lower.append(_Layer(f"{choices.user_conf}, line {line}", nest(key, value)))
+    layers = lower + upper
+
+    def source_of(key: str) -> str:
+        return next((layer.source for layer in reversed(layers) if _sets(layer.values, key)), choices.system)
+
+    return validate(Settings, {**_flatten(layers), "system": name, "scenario": scenario}, source_of)
+
+
+def _flatten(layers: list[_Layer]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for layer in layers:
+        values = merge(values, layer.values)
+    return values
+
+
+def _sets(values: Any, dotted_key: str) -> bool:
+    head, _, rest = dotted_key.partition(".")
+    if not isinstance(values, dict):
+        return True
+    return head in values and (not rest or _sets(values[head], rest))
+
+
+def _for_scenario(layer: _Layer, scenario: Scenario) -> list[_Layer]:
+    """A layer's common keys, then its section for this scenario."""
+    common = {key: value for key, value in layer.values.items() if key not in _SCENARIOS}
+    section = layer.values.get(scenario) or {}
+    if not isinstance(section, dict):
+        raise InputError(f"{layer.source}: {scenario} must hold settings, not {section!r}.")
+    for key in ("system", "scenario"):
+        if key in common or key in section:
+            raise InputError(f"{layer.source}: {key} is chosen on the command line and is not a setting.")
+    return [_Layer(layer.source, common), _Layer(f"{layer.source}, {scenario} section", section)]
+
+
+def _assignment(text: str) -> _Layer:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not all(key.split(".")):
+        raise InputError(f"--set {text}: expected dotted.key=value, as in engine.options.max_num_seqs=512.")
+    return _Layer(f"--set {key}", nest(key, parse_yaml(value, f"--set {key}")))
+
+
+def _system_files(system: str) -> tuple[str, list[_Layer]]:
+    """The system's name, and its file preceded by those that it extends."""
+    path = _locate(system, Path())
+    name = path.stem
+    files: list[_Layer] = []
+    seen: set[Path] = set()
+    while path.resolve() not in seen:
+        seen.add(path.resolve())
+        values = read_yaml(path)
+        version = values.pop("format_version", SYSTEM_FORMAT_VERSION)
+        if version != SYSTEM_FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format_version {version!r}; this tokenrig reads {SYSTEM_FORMAT_VERSION}. Upgrade it."
+            )
+        base = values.pop("extends", None)
+        files.insert(0, _Layer(str(path), values))
+        if base is None:
+            return name, files
+        path = _locate(str(base), path.parent)
+    raise InputError(f"{path} extends itself.")
+
+
+def _locate(system: str, relative_to: Path) -> Path:
+    path = relative_to / Path(system).expanduser()
+    if path.is_file() or "/" in system or path.suffix.lower() in (".yaml", ".yml", ".json"):
+        return path
+    return shipped_file("systems", system)

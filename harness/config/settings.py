@@ -1,0 +1,113 @@
+"""Everything that a run can be told. `docs/settings.md` describes each key for users."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, JsonValue, field_validator, model_validator
+
+from harness.rules.rounds import DEFAULT_ROUND, Scenario
+from harness.schema import Strict
+
+# LoadGen builds its whole schedule before it starts, so a slip in either would exhaust memory.
+MAX_SAMPLES = 2_000_000
+MAX_QPS = 100_000
+MIN_QPS = 0.001
+MAX_REPLICAS = 1024
+
+
+class EngineSettings(Strict):
+    name: str = "transformers"
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    env: dict[str, str] = Field(default_factory=dict)
+    plugin: dict[str, JsonValue] = Field(default_factory=dict)
+    url: str | list[str] | None = None
+    time_scale: float = Field(default=1, gt=0, le=1000)
+    trust_remote_code: bool = False
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _spell_as_text(cls, env: Any) -> Any:
+        if not isinstance(env, dict):
+            return env
+        return {
+            name: str(int(value) if isinstance(value, bool) else value)
+            for name, value in env.items()
+            if value is not None
+        }
+
+    @model_validator(mode="after")
+    def _fit_the_engine(self) -> Self:
+        for used, key, owner in [
+            (self.time_scale != 1, "time_scale", "simulated"),
+            (self.plugin, "plugin", "vllm"),
+            (self.url, "url", "endpoint"),
+        ]:
+            if used and self.name != owner:
+                raise ValueError(f"{key} is for the {owner} engine, and this one is {self.name}")
+        return self
+
+
+class ReplicaSettings(Strict):
+    count: int = Field(default=1, ge=1, le=MAX_REPLICAS)
+    devices: list[int] | None = None
+    bind_numa: bool = True
+
+
+class DispatchSettings(Strict):
+    order: Literal["issued", "longest_first", "shortest_first"] = "issued"
+    backlog_tokens: int | None = Field(default=None, ge=1)
+
+
+class LoadgenOverrides(Strict):
+    """None leaves the round's value. A looser one makes the run not submittable."""
+
+    min_duration_ms: int | None = Field(default=None, ge=0, le=7 * 86_400_000)
+    min_query_count: int | None = Field(default=None, ge=1, le=MAX_SAMPLES)
+    ttft_limit_ms: float | None = Field(default=None, gt=0, le=86_400_000)
+    tpot_limit_ms: float | None = Field(default=None, gt=0, le=86_400_000)
+    equal_issue: bool = True
+    coalesce_queries: bool = False
+
+
+class GenerationSettings(Strict):
+    max_new_tokens: int | None = Field(default=None, ge=2, le=1_000_000)
+    min_new_tokens: int = Field(default=1, ge=1)
+
+
+class RehearsalSettings(Strict):
+    lengths: str | None = None
+    layers: int | None = Field(default=None, ge=1)
+    fp8: bool = True
+
+
+class WarmupSettings(Strict):
+    samples: int | None = Field(default=None, ge=0, le=100_000)
+    rate_factor: float = Field(default=1, gt=0)
+
+
+class TimeoutSettings(Strict):
+    startup_s: float = Field(default=3600, gt=0)
+    stall_s: float = Field(default=120, gt=0)
+
+
+class Settings(Strict):
+    system: str
+    scenario: Scenario
+    description: str = ""
+    round: str = DEFAULT_ROUND
+    model: str | None = None
+    dataset: str = "sample"
+    samples: int | None = Field(default=None, ge=1, le=MAX_SAMPLES)
+    qps: float | None = Field(default=None, ge=MIN_QPS, le=MAX_QPS)
+    engine: EngineSettings = EngineSettings()
+    replicas: ReplicaSettings = ReplicaSettings()
+    dispatch: DispatchSettings = DispatchSettings()
+    loadgen: LoadgenOverrides = LoadgenOverrides()
+    generation: GenerationSettings = GenerationSettings()
+    rehearsal: RehearsalSettings | None = None
+    warmup: WarmupSettings = WarmupSettings()
+    timeouts: TimeoutSettings = TimeoutSettings()
+
+    @field_validator("round", mode="before")
+    @classmethod
+    def _accept_a_bare_number(cls, name: Any) -> Any:
+        return f"v{name}" if isinstance(name, float) else name

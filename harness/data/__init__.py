@@ -1,0 +1,1 @@
+"""Datasets, checkpoints and the prompts made from them."""

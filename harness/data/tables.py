@@ -1,0 +1,166 @@
+"""Columns out of CSV, JSON Lines, Parquet and pickled DataFrames, as people save them."""
+
+import csv
+import io
+import json
+import pickle
+import re
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError, first_line
+
+_DELIMITERS = ",;\t|"
+_MAX_LINES_ABOVE_HEADER = 20
+
+# A pickle runs whatever it names, so it may name only the parts of a DataFrame (NumPy 1 and 2, pandas 1 to 3).
+_PICKLE_NAMES = frozenset(
+    """
+    builtins.slice builtins.bytearray
+    numpy.dtype numpy.ndarray
+    numpy.core.multiarray._reconstruct numpy.core.multiarray.scalar numpy.core.numeric._frombuffer
+    numpy._core.multiarray._reconstruct numpy._core.multiarray.scalar numpy._core.numeric._frombuffer
+    pandas.DataFrame pandas.core.frame.DataFrame
+    pandas.core.internals.managers.BlockManager pandas._libs.internals._unpickle_block
+    pandas.Index pandas.core.indexes.base.Index pandas.core.indexes.base._new_Index
+    pandas.RangeIndex pandas.core.indexes.range.RangeIndex
+    pandas.StringDtype pandas.core.arrays.string_.StringDtype pandas._libs.missing.NA
+    pandas.arrays.ArrowStringArray pandas.core.arrays.string_arrow.ArrowStringArray
+    pandas.arrays.StringArray pandas.core.arrays.string_.StringArray
+    pandas._libs.arrays.__pyx_unpickle_NDArrayBacked
+    pyarrow.lib._restore_array pyarrow.lib.chunked_array pyarrow.lib.py_buffer pyarrow.lib.type_for_alias
+    """.split()  # noqa: SIM905
+)
+_PICKLE_RENAMES = {
+    "pandas.core.indexes.numeric.Int64Index": "pandas.core.indexes.base.Index",
+    "__builtin__.slice": "builtins.slice",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Column names are in lower case, with underscores for spaces. Rows count by position."""
+
+    path: Path
+    columns: dict[str, list[Any]]
+    lines: Sequence[int] = ()
+    metadata: Mapping[bytes, bytes] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not any(self.columns.values()):
+            raise InputError(f"{self.path} has no rows.")
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}" if self.lines else f"{self.path}, row {row}"
+
+
+def read_csv(text: str, path: Path, known_columns: Collection[str]) -> Table:
+    """The header is the first line that names a known column; it also shows the delimiter."""
+    lines = text.split("\n")
+    for start, line_text in enumerate(lines[:_MAX_LINES_ABOVE_HEADER]):  # noqa: B007
+        fitting = [d for d in _DELIMITERS if any(_plain(cell) in known_columns for cell in line_text.split(d))]
+        if fitting:
+            delimiter = max(fitting, key=line_text.count)
+            break
+    else:
+        raise InputError(f"{path} has no header line with any of the columns {', '.join(known_columns)}.")
+
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
+    reader = csv.reader(io.StringIO("\n".join(lines[start:])), delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows, line_numbers = [], []
+    line = start + 1
+    try:
+        header = next(reader)
+        while header and not header[-1].strip():
+            header.pop()
+        line = start + reader.line_num + 1
+        for row in reader:
+            if any(cell.strip() for cell in row) and row != header:
+                if len(row) < len(header) or any(cell.strip() for cell in row[len(header) :]):
+                    raise InputError(
+                        f"{path}, line {line}: {len(row)} fields where the header has {len(header)}. "
+                        f"Put quotes around any field that holds {delimiter!r}."
+                    )
+                rows.append(row)
+                line_numbers.append(line)
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Check the quotes.") from None
+    columns = ((name, [row[index] for row in rows]) for index, name in enumerate(header))
+    return Table(path, _by_plain_name(columns, path), line_numbers)
+
+
+def read_json_lines(text: str, path: Path) -> Table:
+    records, line_numbers = [], []
+    for line, content in enumerate(text.split("\n"), 1):
+        if not content.strip():
+            continue
+        try:
+            record = json.loads(content.lstrip("\ufeff"))
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "nested too deeply")
+            raise InputError(f"{path}, line {line}: {cause}. Each line must be one JSON object.") from None
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, line {line}: each line must be one JSON object.")
+        records.append(_by_plain_name(record.items(), f"{path}, line {line}"))
+        line_numbers.append(line)
+    names = dict.fromkeys(name for record in records for name in record)
+    return Table(path, {name: [record.get(name) for record in records] for name in names}, line_numbers)
+
+
+def read_parquet(data: bytes, path: Path) -> Table:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{path} is damaged or cut off ({first_line(error)}). Copy it again.") from None
+    columns = ((name, list(table.column(index).to_numpy())) for index, name in enumerate(table.column_names))
+    return Table(path, _by_plain_name(columns, path), metadata=table.schema.metadata or {})
+
+
+def read_pickle(data: bytes, path: Path) -> Table:
+    import pandas
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            full_name = _PICKLE_RENAMES.get(f"{module}.{name}", f"{module}.{name}")
+            if full_name not in _PICKLE_NAMES:
+                raise InputError(
+                    f"{path} names {full_name}, which is no part of a plain DataFrame, and a pickle can run "
+                    "code. If you trust it, convert it: pandas.read_pickle(FILE).to_parquet(NEW_FILE)."
+                )
+            return super().find_class(*full_name.rsplit(".", 1))
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # NumPy 2 warns about NumPy 1's module names
+            frame = Unpickler(io.BytesIO(data)).load()
+        if not isinstance(frame, pandas.DataFrame):
+            raise InputError(f"{path} holds a {type(frame).__name__}, not a pandas DataFrame.")
+        columns = [(name, column.astype(object).where(column.notna(), None).tolist()) for name, column in frame.items()]
+    except InputError:
+        raise
+    except Exception as error:  # a damaged pickle can raise anything
+        raise InputError(
+            f"{path} is damaged, cut off or from an incompatible pandas ({first_line(error)}). "
+            "Copy it again, or save it as Parquet with the pandas that wrote it."
+        ) from None
+    return Table(path, _by_plain_name(columns, path))
+
+
+def _plain(name: object) -> str:
+    return re.sub(r"[\s-]+", "_", str(name).strip().strip('"').strip().lower())
+
+
+def _by_plain_name(columns: Iterable[tuple[object, Any]], source: object) -> dict[str, Any]:
+    by_name = {}
+    for name, values in columns:
+        if (plain := _plain(name)) and plain in by_name:
+            raise InputError(f"{source} has two columns called {plain}.")
+        by_name[plain] = values
+    return by_name

@@ -1,0 +1,36 @@
+"""Rows of token ids in two flat arrays, a ninth of the size of Python lists."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+# The encoding in LoadGen's logs too. The official scorer must be told: --dtype int32.
+TOKEN_DTYPE = np.dtype("<i4")
+
+
+@dataclass(frozen=True, eq=False)
+class TokenRows:
+    ids: NDArray[np.int32]
+    offsets: NDArray[np.int64]
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Sequence[int] | NDArray[np.integer]]) -> Self:
+        return cls.from_lengths(np.concatenate(rows), [len(row) for row in rows])
+
+    @classmethod
+    def from_lengths(cls, ids: ArrayLike, lengths: ArrayLike) -> Self:
+        return cls(np.asarray(ids, dtype=TOKEN_DTYPE), np.insert(np.cumsum(lengths, dtype="<i8"), 0, 0))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> list[int]:
+        ids: list[int] = self.ids[self.offsets[row] : self.offsets[row + 1]].tolist()
+        return ids
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.offsets)

@@ -1,0 +1,22 @@
+"""What one test may be asked: LoadGen's query sample library (QSL)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.data.token_rows import TokenRows
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    # One for each row of the dataset.
+    prompts: TokenRows
+    # For each QSL index, its row and its output cap. In a rehearsal the cap is the answer's forced length.
+    rows: NDArray[np.int64]
+    max_tokens: NDArray[np.int64]
+    # How many consecutive samples make one copy of the dataset, within which they may be reordered.
+    copy_size: int
+
+    def __len__(self) -> int:
+        return len(self.rows)

@@ -1,0 +1,1 @@
+"""Inference engines, behind the protocol in `protocol.py`."""

@@ -1,0 +1,89 @@
+"""What an engine is: token ids in, and two events a request out."""
+
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+
+class EngineSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """All that is needed to build an engine. Tests whose specs are equal can share one."""
+
+    name: str
+    model: str | None
+    options: dict[str, Any] = {}
+    env: dict[str, str] = {}
+    plugin: dict[str, Any] = {}
+    urls: tuple[str, ...] = ()
+    eos_ids: tuple[int, ...] = ()
+    vocab_size: int | None = None
+    context_tokens: int = 2048
+    min_new_tokens: int = 1
+    # A rehearsal: weights are random, so each answer runs to its request's max_tokens.
+    random_weights: bool = False
+    time_scale: float = 1
+    trust_remote_code: bool = False
+    replica: int = 0
+
+
+class EngineInfo(msgspec.Struct, frozen=True, kw_only=True):
+    max_sequences: int
+    max_step_tokens: int
+    kv_tokens: int | None = None
+    # Why tests on this engine cannot be submitted, where that shows only once it is loaded.
+    not_submittable: str | None = None
+    # The effective options, versions and hardware, for run.json.
+    details: dict[str, Any] = {}
+
+
+class EngineStats(msgspec.Struct, frozen=True, kw_only=True):
+    """The counters run from the engine's start. None means that the engine cannot tell."""
+
+    # Any count that rises while the engine works. If it stands still, the engine has stalled.
+    progress: int
+    running: int | None = None
+    waiting: int | None = None
+    kv_usage: float | None = None
+    preemptions: int | None = None
+
+
+class Request(msgspec.Struct, array_like=True, gc=False):
+    id: int
+    prompt: list[int]
+    max_tokens: int
+
+
+class FirstToken(msgspec.Struct, array_like=True, gc=False, tag=0):
+    id: int
+    token: int
+    # From the start of the request's first step, where the engine knows it.
+    prefill_s: float | None = None
+    # From the request's arrival in the replica; the replica fills it in.
+    replica_s: float | None = None
+
+
+class Finished(msgspec.Struct, array_like=True, gc=False, tag=1):
+    id: int
+    # The whole answer, with its first token and any final EOS.
+    tokens: list[int]
+    reason: Literal["stop", "length"]
+
+
+Event = FirstToken | Finished
+
+
+class Engine(Protocol):
+    """Decodes greedily and reuses nothing between requests. Any abnormal ending is raised as a Fault."""
+
+    info: EngineInfo
+
+    def add(self, request: Request) -> None: ...
+
+    def step(self) -> list[Event]:
+        """Do one step of work, or wait a few milliseconds for one. New requests wait until it returns."""
+
+    def drop(self) -> None:
+        """Abandon every request."""
+
+    def stats(self) -> EngineStats: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,246 @@
+"""An engine with no model: continuous batching over a bounded KV cache, paced by a cost model."""
+
+import heapq
+import os
+import signal
+import time
+import zlib
+from collections import deque
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+from pydantic import Field
+
+from harness.data.lengths import answer_tokens_at
+from harness.data.prompts import FIRST_PLAIN_ID, LLAMA2_EOS_ID, LLAMA2_VOCAB_SIZE
+from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Finished, FirstToken, Request
+from harness.errors import InputError
+from harness.planning.step_cost import StepCost
+from harness.schema import Strict, validate
+
+_LENGTH_STEPS = 4096
+# A late wake-up is made good over the next steps, so that a busy host does not slow the model.
+_MAX_CATCH_UP_S = 0.1
+
+
+class PlannedFault(Strict):
+    """Misbehave once, when the answer after so many is due."""
+
+    kind: Literal["raise", "die", "hang", "lose", "repeat", "pad", "cut", "empty", "one_token", "other_first"]
+    after_samples: int = Field(default=0, ge=0)
+    replica: int = 0
+
+
+class Options(Strict):
+    max_num_seqs: int = Field(default=1024, ge=1)
+    max_num_batched_tokens: int = Field(default=16384, ge=1)
+    kv_tokens: int = Field(default=10**9, ge=1)
+    cost: StepCost = StepCost()
+    # None draws each length from OpenORCA's quantiles, by a hash of the prompt.
+    answer_tokens: int | None = Field(default=None, ge=1, le=LLAMA2_VOCAB_SIZE // 4)
+    load_s: float = Field(default=0, ge=0)
+    # Step times of some replicas, as a multiple of the others'.
+    slowdown: dict[int, float] = Field(default_factory=dict)
+    fault: PlannedFault | None = None
+
+
+@dataclass(slots=True)
+class _Sequence:
+    id: int
+    prompt_tokens: int
+    answer_tokens: int
+    ends_with_eos: bool
+    seed: int
+    generated: int = 0
+    cached_tokens: int = 0
+    scheduled_s: float | None = None
+    # The step after which `generated` and `cached_tokens` were last true, while it decodes.
+    since_step: int = 0
+
+
+def effective_options(spec: EngineSpec) -> dict[str, Any]:
+    return _options(spec).model_dump(mode="json")
+
+
+def load(spec: EngineSpec) -> "SimulatedEngine":
+    return SimulatedEngine(spec)
+
+
+def _options(spec: EngineSpec) -> Options:
+    options = validate(Options, spec.options, "simulated engine", prefix="engine.options.")
+    if options.kv_tokens < spec.context_tokens:
+        raise InputError(
+            f"engine.options.kv_tokens is {options.kv_tokens}, and one sequence may need {spec.context_tokens}."
+        )
+    return options
+
+
+class SimulatedEngine:
+    """A step costs time in proportion to its events, not its batch, so that many replicas fit on one core."""
+
+    def __init__(self, spec: EngineSpec) -> None:
+        self._options = options = _options(spec)
+        time.sleep(options.load_s)
+        self.info = EngineInfo(
+            max_sequences=options.max_num_seqs,
+            max_step_tokens=options.max_num_batched_tokens,
+            kv_tokens=options.kv_tokens,
+            details={"options": options.model_dump(mode="json")},
+        )
+        self._pace = options.slowdown.get(spec.replica, 1) / spec.time_scale
+        self._fault = options.fault if options.fault and options.fault.replica == spec.replica else None
+        self._lengths = answer_tokens_at([(step + 0.5) / _LENGTH_STEPS for step in range(_LENGTH_STEPS)]).tolist()
+        self._waiting: deque[_Sequence] = deque()
+        self._decoding: dict[int, _Sequence] = {}
+        self._endings: list[tuple[int, int]] = []
+        self._cached_tokens = 0
+        self._step = self._answers = self._preemptions = 0
+        self._clock_s = 0.0
+
+    def add(self, request: Request) -> None:
+        if not self._waiting and not self._decoding:
+            self._clock_s = time.monotonic()
+        seed = zlib.crc32(msgspec.msgpack.encode(request.prompt))
+        length = self._options.answer_tokens or self._lengths[seed % _LENGTH_STEPS]
+        capped = min(length, request.max_tokens)
+        self._waiting.append(_Sequence(request.id, len(request.prompt), capped, capped == length, seed))
+
+    def step(self) -> list[Event]:
+        if not self._waiting and not self._decoding:
+            time.sleep(0.005)
+            return []
+        preempted = self._preempt()
+        decoding = len(self._decoding)
+        context_tokens = self._cached_tokens
+        self._step += 1
+        self._cached_tokens += decoding
+        prefill_tokens, started = (0, []) if preempted else self._prefill()
+
+        step_s = self._options.cost.step_s(decoding + prefill_tokens, context_tokens) * self._pace
+        if step_s > 0:
+            self._clock_s = max(self._clock_s, time.monotonic() - _MAX_CATCH_UP_S) + step_s
+            time.sleep(max(0, self._clock_s - time.monotonic()))
+        elif not prefill_tokens and self._endings:
+            self._skip_to(self._endings[0][0])
+
+        now_s = time.monotonic()
+        events: list[Event] = [
+            FirstToken(sequence.id, _first_id(sequence), now_s - (sequence.scheduled_s or now_s))
+            for sequence in started
+        ]
+        while self._endings and self._endings[0][0] <= self._step:
+            sequence = self._decoding.get(heapq.heappop(self._endings)[1])
+            # An entry from before a preemption is stale.
+            if sequence and sequence.generated + self._step - sequence.since_step >= sequence.answer_tokens:
+                self._release(sequence)
+                events += self._answer(sequence)
+        return events
+
+    def drop(self) -> None:
+        self._waiting.clear()
+        self._decoding.clear()
+        self._endings.clear()
+        self._cached_tokens = 0
+
+    def stats(self) -> EngineStats:
+        return EngineStats(
+            progress=self._step,
+            running=len(self._decoding),
+            waiting=len(self._waiting),
+            kv_usage=self._cached_tokens / self._options.kv_tokens,
+            preemptions=self._preemptions,
+        )
+
+    def close(self) -> None:
+        self.drop()
+
+    def _preempt(self) -> bool:
+        """As vLLM does when the cache is full: the newest sequence loses its entries and starts over."""
+        before = self._preemptions
+        while self._cached_tokens + len(self._decoding) > self._options.kv_tokens:
+            if self._waiting and self._waiting[0].cached_tokens:
+                self._cached_tokens -= self._waiting[0].cached_tokens
+                self._waiting[0].cached_tokens = 0
+            else:
+                sequence = next(reversed(self._decoding.values()))
+                self._release(sequence)
+                self._waiting.appendleft(sequence)
+            self._preemptions += 1
+        return self._preemptions > before
+
+    def _prefill(self) -> tuple[int, list[_Sequence]]:
+        """Returns the tokens that it took on, and the sequences that get their first token."""
+        options = self._options
+        budget = full_budget = options.max_num_batched_tokens - len(self._decoding)
+        started = []
+        while self._waiting and budget > 0 and len(self._decoding) < options.max_num_seqs:
+            sequence = self._waiting[0]
+            remaining = sequence.prompt_tokens + sequence.generated - sequence.cached_tokens
+            if self._cached_tokens + remaining > options.kv_tokens:
+                break
+            chunk = min(remaining, budget)
+            budget -= chunk
+            self._cached_tokens += chunk
+            sequence.cached_tokens += chunk
+            sequence.scheduled_s = sequence.scheduled_s or time.monotonic()
+            if chunk == remaining:
+                self._decoding[sequence.id] = self._waiting.popleft()
+                if sequence.generated == 0:
+                    started.append(sequence)
+                sequence.generated += 1
+                sequence.since_step = self._step
+                heapq.heappush(self._endings, (self._step + sequence.answer_tokens - sequence.generated, sequence.id))
+        return full_budget - budget, started
+
+    def _skip_to(self, step: int) -> None:
+        """Steps that take no time and give no event need not be taken one by one."""
+        self._cached_tokens += max(0, step - self._step) * len(self._decoding)
+        self._step = max(step, self._step)
+
+    def _release(self, sequence: _Sequence) -> None:
+        steps = self._step - self._decoding.pop(sequence.id).since_step
+        self._cached_tokens -= sequence.cached_tokens + steps
+        sequence.generated += steps
+        sequence.cached_tokens = 0
+
+    def _answer(self, sequence: _Sequence) -> list[Event]:
+        first = _first_id(sequence)
+        tokens = list(range(first, first + sequence.answer_tokens))
+        if sequence.ends_with_eos and len(tokens) > 1:
+            tokens[-1] = LLAMA2_EOS_ID
+        answer = Finished(sequence.id, tokens, "stop" if sequence.ends_with_eos else "length")
+        self._answers += 1
+        if self._fault is not None and self._answers == self._fault.after_samples + 1:
+            return _spoil(answer, self._fault)
+        return [answer]
+
+
+def _first_id(sequence: _Sequence) -> int:
+    """Answers are runs of consecutive ids: cheap to make, and easy to check in a log."""
+    return FIRST_PLAIN_ID + sequence.seed % (LLAMA2_VOCAB_SIZE // 2)
+
+
+def _spoil(answer: Finished, fault: PlannedFault) -> list[Event]:
+    match fault.kind:
+        case "raise":
+            raise RuntimeError("a planned fault")
+        case "die":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        case "hang":
+            os.kill(os.getpid(), signal.SIGSTOP)
+        case "lose":
+            return []
+        case "repeat":
+            return [FirstToken(answer.id, answer.tokens[0]), answer, answer]
+        case "pad":
+            answer.tokens += [LLAMA2_EOS_ID] * 3
+        case "cut":
+            answer.tokens, answer.reason = answer.tokens[:2], "length"
+        case "empty":
+            answer.tokens = []
+        case "one_token":
+            answer.tokens, answer.reason = answer.tokens[:1], "stop"
+        case "other_first":
+            answer.tokens[0] += 1
+    return [answer]

@@ -1,0 +1,40 @@
+"""Failures that end a command with a message in place of a traceback."""
+
+import difflib
+import importlib.util
+from collections.abc import Iterable
+
+
+class TokenrigError(Exception):
+    exit_status = 3
+    rule = "fault"
+
+
+class InputError(TokenrigError):
+    """The user gave a file, flag or setting that cannot be used."""
+
+    exit_status = 2
+    rule = "bad-input"
+
+
+class Fault(TokenrigError):
+    """Something broke while running: an engine died or stalled, or a request or a write failed."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A " Did you mean ...?" to append to a message, or nothing if no known word is close."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
+    return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    """Refuse to go on without an optional library, and say how to install it. Imports nothing."""
+    if importlib.util.find_spec(module) is None:
+        raise InputError(
+            f"{purpose} needs {module}, which is not installed. In tokenrig's folder, run: pip install '.[{extra}]'"
+        )

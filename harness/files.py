@@ -1,0 +1,123 @@
+"""Reading the files that people bring, writing ours whole or not at all, and finding the shipped ones."""
+
+import codecs
+import os
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.errors import Fault, InputError, suggest
+
+MAX_CONFIG_BYTES = 4 << 20
+MAX_YAML_NODES = 100_000
+MAX_YAML_DEPTH = 32
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries configs/ and scenarios/ inside the package; a checkout has them beside it.
+SHIPPED = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
+
+
+def shipped_names(kind: str) -> list[str]:
+    """The built-in "systems", "rounds", "models" or "gpus"."""
+    return sorted(path.stem for path in (SHIPPED / "configs" / kind).glob("*.yaml"))
+
+
+def shipped_file(kind: str, name: str) -> Path:
+    names = shipped_names(kind)
+    if name.lower() not in names:
+        raise InputError(
+            f"Unknown {kind.removesuffix('s')} {name!r}.{suggest(name, names)} Built in: {', '.join(names)}."
+        )
+    return SHIPPED / "configs" / kind / f"{name.lower()}.yaml"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tokenrig")
+
+
+def read_bytes(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> bytes:
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            # A pipe or a device has no size to go by.
+            data = b"" if size > max_bytes else file.read(size + 1 if size else max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if max(size, len(data)) > max_bytes:
+        raise InputError(f"{path} is larger than {max_bytes >> 20:,} MiB, the limit for such a file.")
+    return data
+
+
+def decode_text(data: bytes, source: object) -> str:
+    """UTF-8, or UTF-16 with its byte-order mark, as Windows saves it; line ends become newlines."""
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{source}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> str:
+    return decode_text(read_bytes(path, max_bytes), path)
+
+
+class _StrictLoader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"{key.value} is given twice", key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str, source: object) -> Any:
+    try:
+        value = yaml.load(text, _StrictLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{line}: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None
+    # Aliases let a few lines expand without bound, or refer to themselves.
+    pending = [(value, 0)]
+    for count, (node, depth) in enumerate(pending):
+        if count > MAX_YAML_NODES or depth > MAX_YAML_DEPTH:
+            raise InputError(f"{source} has over {MAX_YAML_NODES:,} values or {MAX_YAML_DEPTH} levels.")
+        if isinstance(node, dict | list) and len(pending) <= 2 * MAX_YAML_NODES:
+            pending += [(child, depth + 1) for child in (node.values() if isinstance(node, dict) else node)]
+    return value
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    value = parse_yaml(read_text(path), path)
+    if not isinstance(value, dict):
+        raise InputError(f"{path} must hold `key: value` lines.")
+    return value
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` only if the block finishes."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise Fault(f"Cannot write {path}: {error.strerror or error}.") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""LoadGen, its settings and the SUT, in a supervised child process."""

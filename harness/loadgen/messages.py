@@ -1,0 +1,62 @@
+"""What the supervisor gives LoadGen's process, and what it hears back."""
+
+import msgspec
+
+from harness.loadgen.spec import LoadgenSpec
+from harness.replicas.dispatch import Order
+from harness.replicas.messages import Address
+
+
+class Job(msgspec.Struct, kw_only=True):
+    test: int
+    spec: LoadgenSpec
+    log_folder: str
+    audit_config: str
+    supervisor: Address
+    replicas: list[Address]
+    order: Order
+    copy_size: int
+    backlog_tokens: int
+    # NumPy arrays: the dataset's prompts as in TokenRows, then each QSL entry's row and output cap.
+    prompt_ids: bytes
+    prompt_offsets: bytes
+    rows: bytes
+    max_tokens: bytes
+
+
+class Sample(msgspec.Struct, array_like=True, gc=False):
+    """One row of samples.parquet. Times are seconds from the first query, by the clock of LoadGen's process."""
+
+    query: int
+    qsl_index: int
+    row: int
+    prompt_tokens: int
+    issued_s: float
+    replica: int = -1
+    output_tokens: int = 0
+    dispatched_s: float | None = None
+    first_token_s: float | None = None
+    finished_s: float | None = None
+    # Durations up to the first token: from arrival in the replica, and from the start of the prefill.
+    replica_s: float | None = None
+    prefill_s: float | None = None
+
+
+class Progress(msgspec.Struct, tag=True, kw_only=True):
+    elapsed_s: float = 0
+    issued: int = 0
+    completed: int = 0
+    output_tokens: int = 0
+    ttft_over_limit: int = 0
+    tpot_over_limit: int = 0
+    outstanding: list[int] = []
+    # Those finished since the last report.
+    samples: list[Sample] = []
+    done: bool = False
+
+
+class Crashed(msgspec.Struct, tag=True):
+    cause: str
+
+
+decode_report = msgspec.msgpack.Decoder(Progress | Crashed).decode

@@ -1,0 +1,97 @@
+"""LoadGen's process, fresh for each test: LoadGen cannot be interrupted, and crashes on an exception."""
+
+import os
+import sys
+import threading
+import traceback
+from typing import Any
+
+import mlperf_loadgen
+import msgspec
+import zmq
+
+from harness.errors import first_line
+from harness.loadgen.messages import Crashed, Job
+from harness.loadgen.spec import LoadgenSpec
+from harness.loadgen.sut import Sut
+from harness.replicas import gc_control, messages
+
+_LAST_WORDS_MS = 10_000
+# LoadGen's thread needs the GIL for each query; by default it could wait 5 ms for it.
+_GIL_SWITCH_S = 0.0005
+
+
+def native_settings(spec: LoadgenSpec) -> Any:
+    """Set field by field. FromConfig would bring one round's seeds, and ignores a misspelt name."""
+    settings = mlperf_loadgen.TestSettings()
+    scenarios, modes = mlperf_loadgen.TestScenario, mlperf_loadgen.TestMode
+    settings.scenario = scenarios.Offline if spec.offline else scenarios.Server
+    settings.mode = modes.AccuracyOnly if spec.mode == "accuracy" else modes.PerformanceOnly
+    settings.offline_expected_qps = settings.server_target_qps = spec.target_qps
+    settings.min_duration_ms = spec.min_duration_ms
+    settings.min_query_count = spec.min_query_count
+    settings.performance_sample_count_override = spec.qsl_size
+    settings.sample_concatenate_permutation = spec.equal_issue
+    settings.server_coalesce_queries = spec.coalesce_queries
+    settings.use_token_latencies = True
+    settings.server_target_latency_ns = 0
+    settings.server_target_latency_percentile = 0.99
+    if spec.ttft_limit_ms is not None and spec.tpot_limit_ms is not None:
+        settings.ttft_latency = round(spec.ttft_limit_ms * 1e6)
+        settings.tpot_latency = round(spec.tpot_limit_ms * 1e6)
+    for name, seed in spec.seeds.items():
+        setattr(settings, name, seed)
+    return settings
+
+
+def run_loadgen(job: Job, sut: Sut) -> None:
+    log_settings = mlperf_loadgen.LogSettings()
+    log_settings.log_output.outdir = job.log_folder
+    log_settings.log_output.copy_summary_to_stdout = False
+    log_settings.enable_trace = False
+    size = job.spec.qsl_size
+    mlperf_loadgen.StartTestWithLogSettings(
+        mlperf_loadgen.ConstructSUT(sut.issue, lambda: None),
+        mlperf_loadgen.ConstructQSL(size, size, lambda _: None, lambda _: None),
+        native_settings(job.spec),
+        log_settings,
+        # Always given, even if empty: by default LoadGen obeys any audit.config in the working directory.
+        job.audit_config,
+    )
+    sut.finish()
+
+
+def main() -> None:
+    job = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job)
+    context = zmq.Context()
+    supervisor = messages.connect(context, job.supervisor)
+    sockets = [messages.connect(context, address) for address in job.replicas]
+    for socket in sockets:
+        socket.send(messages.encode(messages.Begin(job.test)))
+    sut = Sut(job, sockets, lambda progress: supervisor.send(messages.encode(progress)))
+    for socket in sockets:
+        socket.recv()  # the supervisor keeps the deadline
+    gc_control.pause()
+    sys.setswitchinterval(_GIL_SWITCH_S)
+    threading.excepthook = _die
+
+    status = 0
+    try:
+        threading.Thread(target=run_loadgen, args=(job, sut), daemon=True).start()
+        sut.serve()
+    except Exception as error:
+        traceback.print_exc()
+        supervisor.send(messages.encode(Crashed(f"{type(error).__name__}: {first_line(error)}")))
+        status = 1
+    supervisor.close(linger=_LAST_WORDS_MS)
+    context.destroy()
+    os._exit(status)  # LoadGen's destructors are not safe while its thread lives
+
+
+def _die(failure: threading.ExceptHookArgs) -> None:
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

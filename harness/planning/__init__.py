@@ -1,0 +1,1 @@
+"""Models of memory and time that need no GPU."""

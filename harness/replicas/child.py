@@ -1,0 +1,89 @@
+"""A child process that cannot outlive this one."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import harness
+from harness.errors import Fault
+
+_LOG_TAIL_BYTES = 4096
+
+
+class Child:
+    """Runs `python -m module` in a process group of its own, with `job` on its standard input.
+
+    A shell holds a pipe from this process and kills the group when the pipe closes. That works when this
+    process is killed outright, when the child is stuck in native code, and for the child's own children.
+    """
+
+    def __init__(self, module: str, job: bytes, log_path: Path, env: Mapping[str, str] | None = None) -> None:
+        self.log_path = log_path
+        environment = {**os.environ, **(env or {}), "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+        # -P keeps the working directory off the path; a checkout that is not installed must then be named.
+        checkout = Path(harness.__file__).parents[1]
+        if (checkout / "pyproject.toml").exists():
+            paths = [str(checkout), environment.get("PYTHONPATH")]
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        # Engines compile at start-up with tools, such as ninja, that are installed beside Python.
+        environment["PATH"] = os.pathsep.join([environment.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+        try:
+            with log_path.open("ab") as log:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", module],
+                    stdin=subprocess.PIPE,
+                    stdout=log,
+                    stderr=log,
+                    env=environment,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise Fault(f"Cannot start {module} with its log at {log_path}: {error.strerror}.") from None
+        self._guardian = subprocess.Popen(
+            ["/bin/sh", "-c", f"read -r _; kill -s KILL -- -{self.pid}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        # Until the job arrives the child does nothing, and without it the child exits.
+        assert self._process.stdin is not None
+        with contextlib.suppress(BrokenPipeError), self._process.stdin as pipe:
+            pipe.write(job)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def cause_of_death(self) -> str | None:
+        """None while it lives."""
+        status = self._process.poll()
+        if status is None:
+            return None
+        how = f"exited with status {status}" if status >= 0 else f"was killed by {signal.Signals(-status).name}"
+        if status == -signal.SIGKILL:
+            how += " (the kernel does that when memory runs out)"
+        last_line = self._last_log_line()
+        return f"{how}. Its log is {self.log_path}" + (f", which ends: {last_line}" if last_line else ".")
+
+    def stop(self, grace_s: float = 0) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(grace_s)
+        if self._guardian.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+            self._guardian.kill()
+            self._guardian.communicate()
+        # A process inside a hung GPU driver may not die at once.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+
+    def _last_log_line(self) -> str:
+        with contextlib.suppress(OSError), self.log_path.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+            return log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
+        return ""

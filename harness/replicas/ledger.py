@@ -1,0 +1,72 @@
+"""Hold any engine's events to what LoadGen needs, since LoadGen believes whatever it is told."""
+
+import time
+from dataclasses import dataclass
+
+from harness.engines.protocol import EngineSpec, Event, Finished, FirstToken, Request
+from harness.errors import Fault
+
+
+@dataclass(slots=True)
+class _Open:
+    arrived_s: float
+    max_tokens: int
+    first_token: int | None = None
+
+
+class Ledger:
+    """For each request: one first token, then one answer that begins with it and ends at its first EOS."""
+
+    def __init__(self, spec: EngineSpec) -> None:
+        self._spec = spec
+        self._open: dict[int, _Open] = {}
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def open(self, request: Request) -> None:
+        self._open[request.id] = _Open(time.monotonic(), request.max_tokens)
+
+    def clear(self) -> None:
+        self._open.clear()
+
+    def settle(self, events: list[Event]) -> list[Event]:
+        """Drop repeats and stragglers, and raise a Fault for an answer that cannot be right."""
+        settled: list[Event] = []
+        now_s = time.monotonic()
+        for event in events:
+            entry = self._open.get(event.id)
+            if entry is None:
+                continue
+            if isinstance(event, Finished):
+                self._trim_and_check(event, entry)
+            if entry.first_token is None:
+                first = event if isinstance(event, FirstToken) else FirstToken(event.id, event.tokens[0])
+                first.replica_s = now_s - entry.arrived_s
+                entry.first_token = first.token
+                settled.append(first)
+            if isinstance(event, Finished):
+                del self._open[event.id]
+                settled.append(event)
+        return settled
+
+    def _trim_and_check(self, answer: Finished, entry: _Open) -> None:
+        tokens, spec = answer.tokens, self._spec
+        if not spec.random_weights:
+            for eos_id in spec.eos_ids:
+                if eos_id in tokens:
+                    del tokens[tokens.index(eos_id) + 1 :]
+                    answer.reason = "stop"
+        if not tokens:
+            problem = "has no tokens"
+        elif entry.first_token not in (None, tokens[0]):
+            problem = f"begins with token {tokens[0]}, though {entry.first_token} was reported as its first"
+        elif len(tokens) > entry.max_tokens:
+            problem = f"has {len(tokens)} tokens, over the cap of {entry.max_tokens}"
+        elif answer.reason == "length" and len(tokens) < entry.max_tokens:
+            problem = f"was cut off after {len(tokens)} of {entry.max_tokens} tokens, with no EOS"
+        elif min(tokens) < 0 or max(tokens) >= (spec.vocab_size or 2**31):
+            problem = "holds token ids outside the model's vocabulary"
+        else:
+            return
+        raise Fault(f"the answer to query {answer.id} {problem}.")

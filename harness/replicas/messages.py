@@ -1,0 +1,122 @@
+"""What a replica is told and what it answers, over ZeroMQ.
+
+A replica binds one ROUTER socket. The supervisor and each test's LoadGen process connect to it. Traffic
+carries the number of its test, so that a straggler from one never reaches the next.
+"""
+
+from typing import Any
+
+import msgspec
+import zmq
+
+from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Request
+
+Socket = zmq.Socket[bytes]
+
+
+class Address(msgspec.Struct, frozen=True):
+    endpoint: str
+
+
+class ReplicaSpec(msgspec.Struct, frozen=True, kw_only=True):
+    engine: EngineSpec
+    # Positions among the GPUs that the launching process can see.
+    devices: tuple[int, ...]
+    bind_numa: bool
+
+
+class _Message(msgspec.Struct, tag=True):
+    pass
+
+
+class Hello(_Message):
+    """From the supervisor. Answered with Ready or Failed."""
+
+
+class WarmUp(_Message):
+    """From the supervisor. Answered with Warmed."""
+
+    requests: list[Request]
+
+
+class Drop(_Message):
+    """From the supervisor: this test and all earlier ones are over. Answered with Dropped."""
+
+    test: int
+
+
+class Stop(_Message):
+    pass
+
+
+class Begin(_Message):
+    """From LoadGen's process, before its clock starts. Answered with Begun."""
+
+    test: int
+
+
+class Work(_Message):
+    test: int
+    requests: list[Request]
+
+
+class Ready(_Message):
+    info: EngineInfo
+
+
+class Warmed(_Message):
+    samples_per_second: float
+
+
+class Dropped(_Message):
+    test: int
+
+
+class Heartbeat(_Message):
+    """To the supervisor, while the replica has work. The counters run from the replica's start."""
+
+    stats: EngineStats
+    steps: int
+    busy_s: float
+    cpu_s: float
+
+
+class Failed(_Message):
+    cause: str
+    bad_input: bool = False
+
+
+class Begun(_Message):
+    test: int
+
+
+class Events(_Message):
+    test: int
+    events: list[Event]
+
+
+Command = Hello | WarmUp | Drop | Stop | Begin | Work
+Reply = Ready | Warmed | Dropped | Heartbeat | Failed | Begun | Events
+
+encode = msgspec.msgpack.encode
+decode_command = msgspec.msgpack.Decoder(Command).decode
+decode_reply = msgspec.msgpack.Decoder(Reply).decode
+
+
+def open_socket(context: zmq.Context[Any], kind: int) -> Socket:
+    """With no high-water mark, so that sending never blocks and never drops."""
+    socket: Socket = context.socket(kind)
+    socket.setsockopt(zmq.SNDHWM, 0)
+    socket.setsockopt(zmq.RCVHWM, 0)
+    socket.setsockopt(zmq.LINGER, 0)
+    return socket
+
+
+def connect(context: zmq.Context[Any], address: Address) -> Socket:
+    socket = open_socket(context, zmq.DEALER)
+    socket.connect(address.endpoint)
+    return socket
+
+
+def is_readable(socket: Socket) -> bool:
+    return bool(socket.poll(0))

@@ -1,0 +1,69 @@
+"""Which GPUs a replica sees, and which CPUs it runs on."""
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from harness.errors import InputError
+
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+
+
+def assign_devices(count: int, gpus_each: int, devices: Sequence[int] | None) -> list[tuple[int, ...]]:
+    needed = count * gpus_each
+    chosen = range(needed) if devices is None else devices
+    if len(chosen) != needed or min(chosen) < 0:
+        raise InputError(
+            f"replicas.devices is {list(chosen)}, but {count} replica(s) of {gpus_each} GPU(s) each need "
+            f"{needed} numbers from 0 up."
+        )
+    return [tuple(chosen[start : start + gpus_each]) for start in range(0, needed, gpus_each)]
+
+
+def visibility(devices: Sequence[int], env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that show a replica only its GPUs, which count within those already visible.
+
+    vLLM refuses to start if HIP's and CUDA's variables differ. ROCR_VISIBLE_DEVICES is left alone: it
+    filters first, and HIP's numbers count within it.
+    """
+    name = next((name for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if name in env), None)
+    if name is None:
+        ids = [str(device) for device in devices]
+    else:
+        visible = [part.strip() for part in env[name].split(",") if part.strip()]
+        if visible in ([], ["-1"]):
+            return {}
+        if max(devices) >= len(visible):
+            raise InputError(
+                f"A replica needs GPU number {max(devices)}, but {name}={env[name]} shows only {len(visible)}. "
+                "Lower replicas.count, or make more GPUs visible."
+            )
+        ids = [visible[device] for device in devices]
+    return dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), ",".join(ids))
+
+
+def gpu_pci_addresses() -> list[str]:
+    """Of the visible GPUs. PyTorch numbers them as the engine will, on ROCm and CUDA alike."""
+    import torch
+
+    gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    return [f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0" for gpu in gpus]
+
+
+def bind_near(pci_addresses: Sequence[str], pci_devices: Path = _PCI_DEVICES) -> list[int] | None:
+    """Keep this process on its GPUs' NUMA nodes; memory then follows by first touch. None if they are unknown."""
+    cpus: set[int] = set()
+    for address in pci_addresses:
+        try:
+            spans = (pci_devices / address / "local_cpulist").read_text().strip().split(",")
+            for first, _, last in (span.partition("-") for span in spans):
+                cpus.update(range(int(first), int(last or first) + 1))
+        except (OSError, ValueError):
+            return None
+    if not cpus or not (cpus := cpus & os.sched_getaffinity(0)):
+        return None
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cpus)
+    return sorted(cpus)

@@ -1,0 +1,139 @@
+"""The supervisor's hold on a set of replicas. Every wait here has a deadline."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import zmq
+
+from harness.config.settings import TimeoutSettings
+from harness.engines.protocol import EngineInfo, Request
+from harness.errors import Fault, InputError
+from harness.replicas import local, messages
+from harness.replicas.messages import Address, Heartbeat, ReplicaSpec, Socket
+
+AnyReply = TypeVar("AnyReply", bound=messages.Reply)
+
+_POLL_MS = 100
+_STOP_GRACE_S = 3
+# The path of a Unix socket may have about 100 bytes.
+_MAX_TEMP_PATH = 60
+
+
+class ReplicaPool:
+    def __init__(self, specs: Sequence[ReplicaSpec], timeouts: TimeoutSettings) -> None:
+        self.specs = list(specs)
+        self.timeouts = timeouts
+        self.infos: list[EngineInfo] = []
+        self.replicas: list[local.Replica] = []
+        self.context = zmq.Context()
+        short = len(tempfile.gettempdir().encode()) <= _MAX_TEMP_PATH
+        self.socket_folder = Path(tempfile.mkdtemp(prefix="tokenrig-", dir=None if short else "/tmp"))
+        self.poller = zmq.Poller()
+        self._sockets: list[Socket] = []
+        self._tests = 0
+        self._progress = [0] * len(specs)
+        self._active_s = [0.0] * len(specs)
+
+    @property
+    def addresses(self) -> list[Address]:
+        return [replica.address for replica in self.replicas]
+
+    def start(self, log_folder: Path, tick: Callable[[], None]) -> None:
+        """Launch the replicas and wait for their engines, calling `tick` a few times a second."""
+        log_paths = [log_folder / f"replica_{index}.log" for index in range(len(self.specs))]
+        local.launch(self.specs, log_paths, self.socket_folder, self.replicas)
+        for address in self.addresses:
+            self._sockets.append(messages.connect(self.context, address))
+            self.poller.register(self._sockets[-1], zmq.POLLIN)
+        hellos = [messages.Hello()] * len(self.specs)
+        self.infos = [ready.info for ready in self._ask(hellos, messages.Ready, "loading", "startup_s", tick)]
+
+    def warm_up(self, requests: list[Request], tick: Callable[[], None]) -> float:
+        """Run the same requests on every replica, and return their combined samples a second."""
+        commands = [messages.WarmUp(requests)] * len(self.specs)
+        # The first steps may compile, which can take as long as loading does.
+        patience = "stall_s" if any(self._progress) else "startup_s"
+        replies = self._ask(commands, messages.Warmed, "warming up", patience, tick)
+        return sum(reply.samples_per_second for reply in replies)
+
+    def next_test(self) -> int:
+        self._tests += 1
+        return self._tests
+
+    def drop(self) -> None:
+        """Have every replica abandon the current test, and wait until each has."""
+        commands = [messages.Drop(self._tests)] * len(self.specs)
+        self._ask(commands, messages.Dropped, "dropping its work", "stall_s", lambda: None)
+
+    def receive(self) -> list[tuple[int, messages.Reply]]:
+        """Wait briefly on `poller`, and return what the replicas have said. Raises if one has failed or died."""
+        self.poller.poll(_POLL_MS)
+        replies = self._drain()
+        for index, replica in enumerate(self.replicas):
+            if (cause := replica.cause_of_death()) is not None:
+                time.sleep(0.1)  # its own account may still be on the way
+                self._drain()
+                raise Fault(f"Replica {index} {cause}")
+        return replies
+
+    def check_stalls(self, busy: Sequence[bool], doing: str, timeout: str = "stall_s") -> None:
+        """Raise if a replica that should be `busy` has made no progress for the timeout of that name."""
+        now_s, limit_s = time.monotonic(), getattr(self.timeouts, timeout)
+        for index, is_busy in enumerate(busy):
+            if not is_busy:
+                self._active_s[index] = now_s
+            elif now_s - self._active_s[index] > limit_s:
+                raise Fault(
+                    f"Replica {index} stalled while {doing}: no progress for {limit_s:g} s. Its log is "
+                    f"{self.replicas[index].log_path}. If it is only slow, raise timeouts.{timeout}."
+                )
+
+    def reset_stall_clocks(self) -> None:
+        self._active_s = [time.monotonic()] * len(self.specs)
+
+    def close(self, *, gently: bool) -> None:
+        try:
+            if gently:
+                for socket in self._sockets:
+                    socket.send(messages.encode(messages.Stop()))
+            deadline_s = time.monotonic() + (_STOP_GRACE_S if gently else 0)
+            for replica in self.replicas:
+                replica.stop(max(0, deadline_s - time.monotonic()))
+        finally:
+            self.context.destroy(linger=0)
+            shutil.rmtree(self.socket_folder, ignore_errors=True)
+
+    def _ask(
+        self,
+        commands: Sequence[messages.Command],
+        wanted: type[AnyReply],
+        doing: str,
+        timeout: str,
+        tick: Callable[[], None],
+    ) -> list[AnyReply]:
+        for socket, command in zip(self._sockets, commands, strict=True):
+            socket.send(messages.encode(command))
+        self.reset_stall_clocks()
+        answers: dict[int, AnyReply] = {}
+        while len(answers) < len(commands):
+            answers.update((index, reply) for index, reply in self.receive() if isinstance(reply, wanted))
+            self.check_stalls([index not in answers for index in range(len(commands))], doing, timeout)
+            tick()
+        return [answers[index] for index in range(len(commands))]
+
+    def _drain(self) -> list[tuple[int, messages.Reply]]:
+        replies: list[tuple[int, messages.Reply]] = []
+        for index, socket in enumerate(self._sockets):
+            while messages.is_readable(socket):
+                reply = messages.decode_reply(socket.recv())
+                if isinstance(reply, messages.Failed):
+                    where = f"Its log is {self.replicas[index].log_path}."
+                    raise (InputError if reply.bad_input else Fault)(f"Replica {index}: {reply.cause} {where}")
+                if isinstance(reply, Heartbeat) and reply.stats.progress != self._progress[index]:
+                    self._progress[index], self._active_s[index] = reply.stats.progress, time.monotonic()
+                replies.append((index, reply))
+        return replies

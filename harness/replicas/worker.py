@@ -1,0 +1,140 @@
+"""A replica's process: one engine, stepped in a loop, alive across tests."""
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+
+import msgspec
+import zmq
+
+from harness.engines.protocol import Engine, Event, Request
+from harness.engines.registry import engine_kind
+from harness.errors import InputError, TokenrigError, first_line
+from harness.replicas import gc_control, messages, placement
+from harness.replicas.ledger import Ledger
+from harness.replicas.messages import Address, ReplicaSpec, Socket
+from harness.replicas.warmup import RateMeter
+
+HEARTBEAT_S = 0.25
+_LAST_WORDS_MS = 2000
+
+
+class Job(msgspec.Struct):
+    spec: ReplicaSpec
+    address: Address
+
+
+class Worker:
+    def __init__(self, spec: ReplicaSpec, socket: Socket) -> None:
+        self._spec = spec
+        self._socket = socket
+        self._ledger = Ledger(spec.engine)
+        self._supervisor = b""
+        self._loadgen = b""
+        self._test: int | None = None
+        self._last_dropped_test = -1
+        self._meter: RateMeter | None = None
+        self._steps = 0
+        self._busy_s = 0.0
+        self._next_heartbeat_s = 0.0
+
+    def serve(self) -> int:
+        """Returns the exit status, once told to stop or after reporting a failure."""
+        self._supervisor, _hello = self._socket.recv_multipart()
+        try:
+            engine = self._load()
+            while self._obey(engine):
+                if self._ledger:
+                    self._step(engine)
+        except Exception as error:
+            traceback.print_exc()
+            ours = isinstance(error, TokenrigError)
+            cause = str(error) if ours else f"{type(error).__name__}: {first_line(error)}"
+            self._send(self._supervisor, messages.Failed(cause, isinstance(error, InputError)))
+            return 1
+        engine.close()
+        return 0
+
+    def _load(self) -> Engine:
+        kind = engine_kind(self._spec.engine.name)
+        cpus = None
+        if self._spec.bind_numa and kind.needs_checkpoint:
+            cpus = placement.bind_near(placement.gpu_pci_addresses())
+        engine = kind.import_module().load(self._spec.engine)
+        details = {**engine.info.details, "numa_cpus": cpus, "visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES")}
+        self._send(self._supervisor, messages.Ready(msgspec.structs.replace(engine.info, details=details)))
+        return engine
+
+    def _obey(self, engine: Engine) -> bool:
+        """Carry out the commands that have arrived, waiting for one only when idle. False means stop."""
+        while not self._ledger or messages.is_readable(self._socket):
+            sender, data = self._socket.recv_multipart()
+            match messages.decode_command(data):
+                case messages.Work(test, requests) if test == self._test:
+                    self._admit(engine, requests)
+                case messages.Begin(test) if test > self._last_dropped_test:
+                    self._test, self._loadgen = test, sender
+                    gc_control.pause()
+                    self._send(sender, messages.Begun(test))
+                    self._beat(engine)
+                case messages.Drop(test):
+                    self._test, self._last_dropped_test = None, test
+                    engine.drop()
+                    self._ledger.clear()
+                    gc_control.resume()
+                    self._send(sender, messages.Dropped(test))
+                case messages.WarmUp(requests):
+                    self._meter = RateMeter(requests)
+                    self._admit(engine, requests)
+                case messages.Stop():
+                    return False
+        return True
+
+    def _admit(self, engine: Engine, requests: Sequence[Request]) -> None:
+        for request in requests:
+            self._ledger.open(request)
+            engine.add(request)
+
+    def _step(self, engine: Engine) -> None:
+        start_s = time.monotonic()
+        events = engine.step()
+        if events:
+            self._deliver(self._ledger.settle(events))
+        now_s = time.monotonic()
+        self._steps += 1
+        self._busy_s += now_s - start_s
+        if now_s >= self._next_heartbeat_s:
+            self._beat(engine)
+
+    def _deliver(self, events: list[Event]) -> None:
+        if self._test is not None:
+            self._send(self._loadgen, messages.Events(self._test, events))
+        elif self._meter is not None:
+            self._meter.note(events)
+            if not self._ledger:
+                self._send(self._supervisor, messages.Warmed(self._meter.samples_per_second()))
+                self._meter = None
+
+    def _beat(self, engine: Engine) -> None:
+        self._next_heartbeat_s = time.monotonic() + HEARTBEAT_S
+        self._send(self._supervisor, messages.Heartbeat(engine.stats(), self._steps, self._busy_s, time.process_time()))
+
+    def _send(self, recipient: bytes, reply: messages.Reply) -> None:
+        self._socket.send_multipart([recipient, messages.encode(reply)])
+
+
+def main() -> None:
+    job = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job)
+    context = zmq.Context()
+    socket = messages.open_socket(context, zmq.ROUTER)
+    socket.bind(job.address.endpoint)
+    status = Worker(job.spec, socket).serve()
+    socket.close(linger=_LAST_WORDS_MS)
+    context.term()
+    os._exit(status)  # an engine's threads would keep the interpreter from ending
+
+
+if __name__ == "__main__":
+    main()

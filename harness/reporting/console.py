@@ -1,0 +1,28 @@
+"""Terminal output that every command shares."""
+
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.text import Text
+
+from harness.findings import Finding
+
+_SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "info": "dim"}
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    """Markup is off, because paths and prompts hold brackets; so is wrapping, so that lines can be searched."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def print_findings(console: Console, findings: Iterable[Finding]) -> None:
+    """Errors first."""
+    for finding in sorted(findings, key=lambda finding: list(_SEVERITY_STYLES).index(finding.severity)):
+        label = (finding.severity, _SEVERITY_STYLES[finding.severity])
+        console.print(Text.assemble(label, f" [{finding.rule}] {finding.message}"))
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,74 @@
+"""Progress on standard error: one live line on a terminal, a plain line now and then in a pipe."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from harness.reporting.console import format_duration
+
+if TYPE_CHECKING:
+    from harness.loadgen.messages import Progress
+    from harness.loadgen.spec import LoadgenSpec
+
+_LIVE_INTERVAL_S = 0.25
+_PLAIN_INTERVAL_S = 15
+
+
+class ProgressView:
+    def __init__(self, console: Console) -> None:
+        self.console = console
+        self._live: Live | None = None
+        self._label = ""
+        self._start_s = self._next_s = 0.0
+
+    @contextmanager
+    def activity(self, label: str) -> Iterator[None]:
+        self._label, self._start_s = label, time.monotonic()
+        with ExitStack() as stack:
+            if self.console.is_terminal:
+                self._live = stack.enter_context(
+                    Live(Text(label), console=self.console, auto_refresh=False, transient=True)
+                )
+                self._next_s = 0
+            else:
+                self._live, self._next_s = None, self._start_s + _PLAIN_INTERVAL_S
+                self.console.print(f"{label}...")
+            yield
+        if self._live is not None:
+            self.console.print(f"{label}: {format_duration(time.monotonic() - self._start_s)}")
+
+    def tick(self, detail: str = "") -> None:
+        now_s = time.monotonic()
+        if now_s < self._next_s:
+            return
+        line = f"{self._label}: {format_duration(now_s - self._start_s)}{detail}"
+        if self._live is not None:
+            self._live.update(Text(line), refresh=True)
+        else:
+            self.console.print(line)
+        self._next_s = now_s + (_LIVE_INTERVAL_S if self._live else _PLAIN_INTERVAL_S)
+
+    def test_starting(self, spec: "LoadgenSpec", qps: float, expected_samples_per_s: float) -> None:
+        self.console.print(describe_length(spec, qps, expected_samples_per_s))
+
+    def test_progress(self, progress: "Progress", spec: "LoadgenSpec", time_scale: float) -> None:
+        total = max(spec.sample_count, progress.issued)
+        detail = f", {progress.completed:,} of {total:,} samples ({progress.completed / total:.0%})"
+        if progress.completed:
+            detail += f", {progress.output_tokens / progress.elapsed_s / time_scale:,.0f} tokens/s"
+        if not spec.offline:
+            detail += (
+                f", {progress.issued - progress.completed:,} in flight, over the limit: "
+                f"TTFT {progress.ttft_over_limit:,}, TPOT {progress.tpot_over_limit:,}"
+            )
+        self.tick(detail)
+
+
+def describe_length(spec: "LoadgenSpec", qps: float, expected_samples_per_s: float) -> str:
+    duration = format_duration(spec.sample_count / expected_samples_per_s)
+    return f"{spec.sample_count:,} samples at a target of {qps:,g} queries/s: about {duration}."

@@ -1,0 +1,72 @@
+"""A run's plan and its verdict, for a terminal."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.text import Text
+
+from harness.audit.verdict import Figures
+from harness.findings import Finding
+from harness.reporting.console import print_findings
+from harness.rules.rounds import LatencyLimits
+
+if TYPE_CHECKING:
+    from harness.runs.plan import RunPlan
+    from harness.runs.record import RunRecord
+
+UNVERIFIED = "Result not verified by MLCommons Association."
+KIND_LABELS = {
+    "full": "full run",
+    "trial": "trial",
+    "rehearsal": "rehearsal on random weights",
+    "simulated": "simulated, no model",
+}
+
+
+def print_plan(console: Console, plan: "RunPlan") -> None:
+    settings = plan.settings
+    title = f"{settings.scenario.title()} {plan.mode} on {settings.system}"
+    console.print(Text.assemble((title, "bold"), f" ({KIND_LABELS[plan.kind]}, round {plan.rules.name})"))
+    if settings.description:
+        console.print(settings.description)
+    print_findings(console, plan.findings)
+
+
+def print_record(console: Console, record: "RunRecord", folder: Path, shown: Collection[Finding] = ()) -> None:
+    """`shown` are findings that the user has just seen with the plan."""
+    outcome = ("PASSED", "bold green") if record.passed else ("FAILED", "bold red")
+    standing = "submittable" if record.submittable else "not submittable"
+    title = f" {record.scenario.title()} {record.mode} on {record.system} ({KIND_LABELS[record.kind]}, {standing})"
+    console.print()
+    console.print(Text.assemble(outcome, title))
+    if record.mode == "performance":
+        overrides = record.settings.get("loadgen", {})
+        own_limits = bool(overrides.get("ttft_limit_ms") or overrides.get("tpot_limit_ms"))
+        print_figures(console, record.figures, record.limits, own_limits=own_limits)
+    elif record.mode == "accuracy" and record.passed:
+        console.print(f"  {record.figures.sample_count:,} answers logged. Score them with: tokenrig score {folder}")
+    print_findings(console, [finding for finding in record.findings if finding not in shown])
+    console.print(f"Logs: {folder}")
+
+
+def print_figures(
+    console: Console, figures: Figures, limits: LatencyLimits | None, *, own_limits: bool = False
+) -> None:
+    if figures.tokens_per_second is None:
+        return
+    rates = f"{figures.samples_per_second or 0:,.2f} samples/s, {figures.sample_count or 0:,} samples"
+    console.print(
+        Text.assemble("  Throughput  ", (f"{figures.tokens_per_second:,.1f} tokens/s", "bold"), f"  ({rates})")
+    )
+    if limits is not None:
+        whose = "this system's own limit" if own_limits else "limit"
+        for name, p99_ms, limit_ms in [
+            ("TTFT", figures.ttft_p99_ms, limits.ttft_ms),
+            ("TPOT", figures.tpot_p99_ms, limits.tpot_ms),
+        ]:
+            if p99_ms is not None:
+                margin = f"{abs(limit_ms - p99_ms):,.1f} ms {'under' if p99_ms < limit_ms else 'OVER'}"
+                console.print(f"  {name} p99    {p99_ms:,.1f} ms  ({margin} {whose} of {limit_ms:,g} ms)")
+    console.print(f"  {UNVERIFIED}", style="dim")

@@ -1,0 +1,1 @@
+"""MLPerf's limits, thresholds and early stopping."""

@@ -1,0 +1,65 @@
+"""One round's rules for Llama-2-70B, read from `configs/rounds/`."""
+
+from functools import cache
+from typing import Literal
+
+from harness.errors import InputError
+from harness.files import read_yaml, shipped_file, shipped_names
+from harness.schema import Strict, validate
+
+Scenario = Literal["offline", "server", "interactive"]
+Mode = Literal["performance", "accuracy", "test06"]
+
+DEFAULT_ROUND = "v6.1"
+
+
+class Seeds(Strict):
+    qsl_rng_seed: int
+    sample_index_rng_seed: int
+    schedule_rng_seed: int
+
+
+class LatencyLimits(Strict):
+    """Each applies to the 99th percentile."""
+
+    ttft_ms: float
+    tpot_ms: float
+
+
+class AccuracyReference(Strict):
+    rouge1: float
+    rouge2: float
+    rougeL: float
+    tokens_per_sample: float
+
+
+class Round(Strict):
+    name: str
+    seeds: Seeds
+    model: str
+    benchmarks: tuple[str, ...]
+    layout: Literal["A", "B"]
+    min_duration_ms: int
+    sample_count: int
+    max_new_tokens: int
+    limits: dict[Scenario, LatencyLimits]
+    accuracy: AccuracyReference
+
+    def limits_for(self, scenario: Scenario) -> LatencyLimits | None:
+        if scenario != "offline" and scenario not in self.limits:
+            raise InputError(f"Round {self.name} has no {scenario.title()} scenario. Choose a later --round.")
+        return self.limits.get(scenario)
+
+
+@cache
+def load_round(name: str) -> Round:
+    path = shipped_file("rounds", "v" + name.lower().removeprefix("v"))
+    return validate(Round, {"name": path.stem, **read_yaml(path)}, path)
+
+
+def all_rounds() -> list[Round]:
+    return [load_round(name) for name in shipped_names("rounds")]
+
+
+def round_with_seeds(seeds: Seeds) -> Round | None:
+    return next((rules for rules in all_rounds() if rules.seeds == seeds), None)

@@ -1,0 +1,1 @@
+"""One test from settings to a judged folder; the base of every longer flow."""

@@ -1,0 +1,74 @@
+"""A run's folder: claimed by one run, and never reused."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.errors import InputError
+from harness.files import replacing
+from harness.loadgen.messages import Sample
+
+if TYPE_CHECKING:
+    import pandas
+
+RESULTS = Path("results")
+SAMPLES_FILE = "samples.parquet"
+_CLAIM = ".tokenrig"
+
+
+def claim_folder(out: Path | None, label: str) -> Path:
+    """`out` itself if it is new or empty. Otherwise a new, dated folder inside it, or inside results/."""
+    name = f"{datetime.now():%Y%m%d-%H%M%S}-{label}"
+    parent = RESULTS if out is None else out.expanduser()
+    numbered = (parent / (f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        if out is not None and _claim(parent):
+            return parent
+        if (parent / _CLAIM).exists():
+            raise InputError(f"{parent} already holds a run, and runs are never overwritten. Choose another --out.")
+        return next(folder for folder in numbered if _claim(folder))
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"Cannot write to the folder {parent}: {cause}. Choose another --out.") from None
+
+
+def _claim(folder: Path) -> bool:
+    """Creating a file exclusively settles a race between two runs, and proves that the folder is writable."""
+    folder.mkdir(exist_ok=True)
+    if any(folder.iterdir()):
+        return False
+    try:
+        os.close(os.open(folder / _CLAIM, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o644))
+    except FileExistsError:
+        return False
+    return True
+
+
+def write_samples(folder: Path, samples: Sequence[Sample], time_scale: float) -> None:
+    import pyarrow
+    import pyarrow.compute
+    import pyarrow.parquet
+
+    ordered = sorted(samples, key=lambda sample: sample.query)
+    columns = {}
+    for name in Sample.__struct_fields__:
+        values = [getattr(sample, name) for sample in ordered]
+        if name.endswith("_s"):
+            columns[name] = pyarrow.compute.multiply(pyarrow.array(values, pyarrow.float64()), time_scale)
+        else:
+            columns[name] = pyarrow.array(values, pyarrow.int32())
+    with replacing(folder / SAMPLES_FILE) as partial:
+        pyarrow.parquet.write_table(pyarrow.table(columns), partial)
+
+
+def read_samples(folder: Path) -> "pandas.DataFrame":
+    import pandas
+
+    try:
+        return pandas.read_parquet(folder / SAMPLES_FILE)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {folder / SAMPLES_FILE}: {error}") from None

@@ -1,0 +1,92 @@
+"""The verdict on one of our own tests: LoadGen's logs, held against the plan and against what the SUT saw."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from harness.audit.conformance import rule_breaches
+from harness.audit.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog, read_detail_log
+from harness.audit.queue_trend import queue_trend
+from harness.audit.verdict import Verdict, judge
+from harness.errors import Fault, InputError
+from harness.findings import Finding
+from harness.loadgen.messages import Sample
+from harness.loadgen.spec import LoadgenSpec
+from harness.runs.plan import RunPlan
+
+_NAMED_SAMPLES = 5
+
+
+def judge_run(plan: RunPlan, spec: LoadgenSpec, folder: Path, samples: list[Sample]) -> Verdict:
+    log = _read_whole_logs(folder, spec, len(samples))
+    verdict = judge(log, plan.limits, trial=plan.is_short, time_scale=plan.time_scale)
+    findings = verdict.findings + _unapplied_settings(log, spec) + _single_token_answers(samples)
+    if plan.kind == "full" and plan.mode != "test06":
+        findings += rule_breaches(log, plan.rules, plan.settings.scenario)
+    if plan.mode == "performance" and not spec.offline:
+        trend = queue_trend(
+            [sample.issued_s for sample in samples],
+            [sample.first_token_s or 0 for sample in samples],
+            [sample.finished_s or 0 for sample in samples],
+        )
+        findings += [trend.finding()] if trend else []
+    return replace(verdict, findings=findings)
+
+
+def _read_whole_logs(folder: Path, spec: LoadgenSpec, answers: int) -> DetailLog:
+    """LoadGen ignores failed writes, and then reports no errors."""
+    advice = "A write must have failed: is the disk full?"
+    try:
+        log = read_detail_log(folder / DETAIL_LOG)
+    except InputError as error:
+        raise Fault(f"{error} {advice}") from None
+    with (folder / ACCURACY_LOG).open("rb") as file:
+        lines = [line[:1] for line in file if line.strip()]
+    cut_off = {
+        DETAIL_LOG: log.damaged_lines or not log.is_complete,
+        SUMMARY_LOG: not (folder / SUMMARY_LOG).read_bytes().rstrip().endswith(b"."),
+        ACCURACY_LOG: lines[-1:] != [b"]"] or (spec.mode == "accuracy" and lines.count(b"{") != answers),
+    }
+    if names := [name for name, is_cut_off in cut_off.items() if is_cut_off]:
+        raise Fault(f"LoadGen finished, but {' and '.join(names)} in {folder} did not. {advice}")
+    return log
+
+
+def _unapplied_settings(log: DetailLog, spec: LoadgenSpec) -> list[Finding]:
+    meant: dict[str, object] = {
+        "effective_scenario": "Offline" if spec.offline else "Server",
+        "effective_test_mode": "AccuracyOnly" if spec.mode == "accuracy" else "PerformanceOnly",
+        "effective_performance_sample_count": spec.qsl_size,
+        "requested_use_token_latencies": True,
+        **{f"effective_{name}": seed for name, seed in spec.seeds.items()},
+    }
+    if spec.mode != "test06":
+        meant["effective_min_duration_ms"] = spec.min_duration_ms
+        meant["effective_sample_concatenate_permutation"] = spec.equal_issue
+    if spec.ttft_limit_ms is not None and spec.tpot_limit_ms is not None:
+        meant["requested_server_ttft_latency"] = round(spec.ttft_limit_ms * 1e6)
+        meant["requested_server_tpot_latency"] = round(spec.tpot_limit_ms * 1e6)
+    # The log keeps six digits.
+    if not math.isclose(log.number("effective_target_qps") or 0, spec.target_qps or 0, rel_tol=1e-5):
+        meant["effective_target_qps"] = spec.target_qps
+    findings = [
+        Finding.error("unapplied-setting", f"{log.path}: LoadGen used {key} = {log.values.get(key)}, not {value}.")
+        for key, value in meant.items()
+        if log.values.get(key) != value
+    ]
+    if log.is_audit != (spec.mode == "test06"):
+        did = "obeyed an audit.config that was not asked for" if log.is_audit else "did not read TEST06's audit.config"
+        findings.append(Finding.error("audit-config", f"{log.path}: LoadGen {did}."))
+    return findings
+
+
+def _single_token_answers(samples: list[Sample]) -> list[Finding]:
+    rows = sorted({sample.row for sample in samples if sample.output_tokens < 2})
+    if not rows:
+        return []
+    message = (
+        f"The answers to {len(rows):,} dataset row(s) have one token, and LoadGen needs two: row "
+        f"{', '.join(map(str, rows[:_NAMED_SAMPLES]))}. Check the checkpoint, or with vLLM set "
+        "generation.min_new_tokens=2."
+    )
+    return [Finding.error("one-token-answer", message)]

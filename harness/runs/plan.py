@@ -1,0 +1,154 @@
+"""Check everything that can be checked before a model loads, and fix what a run will do."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from harness.config.settings import Settings
+from harness.data.prompts import LLAMA2_EOS_ID
+from harness.engines.protocol import EngineSpec
+from harness.engines.registry import engine_kind
+from harness.errors import InputError, require
+from harness.findings import Finding
+from harness.loadgen.spec import LoadgenSpec, build_spec, limits_in_force
+from harness.replicas import placement
+from harness.replicas.messages import ReplicaSpec
+from harness.rules.rounds import LatencyLimits, Mode, Round, load_round
+from harness.runs.eligibility import Kind, classify
+from harness.runs.inputs import Inputs, gather_inputs
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    settings: Settings
+    mode: Mode
+    rules: Round
+    kind: Kind
+    inputs: Inputs
+    replicas: list[ReplicaSpec]
+    # Why it cannot be submitted, and what else the user should know.
+    bars: list[Finding]
+    notes: list[Finding]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.bars + self.notes
+
+    @property
+    def limits(self) -> LatencyLimits | None:
+        return limits_in_force(self.settings, self.rules)
+
+    @property
+    def time_scale(self) -> float:
+        return self.settings.engine.time_scale
+
+    @property
+    def qsl_size(self) -> int:
+        dataset = self.inputs.dataset
+        return self.settings.samples or (dataset.rows if dataset else self.rules.sample_count)
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it is cut short on purpose, and so is judged as a trial."""
+        return self.settings.samples is not None or self.qsl_size < self.rules.sample_count
+
+    def loadgen_spec(self, qps: float | None, time_scale: float = 1) -> LoadgenSpec:
+        return build_spec(self.settings, self.rules, self.mode, self.qsl_size, qps, time_scale)
+
+    def describe_engine(self) -> dict[str, Any]:
+        """As it will be asked for, with what the harness imposes."""
+        spec = self.replicas[0].engine
+        return {
+            **self.settings.engine.model_dump(mode="json", exclude_defaults=True),
+            "name": spec.name,
+            "model": spec.model,
+            "options": engine_kind(spec.name).import_module().effective_options(spec),
+            "replicas": len(self.replicas),
+            "max_new_tokens": self.settings.generation.max_new_tokens or self.rules.max_new_tokens,
+        }
+
+
+def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = False) -> RunPlan:
+    """Raises InputError for anything unusable. A dry run downloads nothing, and reports what is not here."""
+    rules = load_round(settings.round)
+    rules.limits_for(settings.scenario)
+    kind = engine_kind(settings.engine.name)
+    unchecked = []
+    if kind.requires is not None:
+        try:
+            require(*kind.requires, purpose=f"The {settings.engine.name} engine")
+        except InputError as error:
+            if not dry_run:
+                raise
+            unchecked.append(str(error))
+    inputs = gather_inputs(settings, rules, dry_run=dry_run)
+    engine = _engine_spec(settings, inputs)
+    run_kind, bars = classify(settings, rules, inputs)
+    kind.import_module().effective_options(engine)
+    bars += [Finding.warning("unchecked", f"Not checked: {text}") for text in unchecked + inputs.absent]
+    plan = RunPlan(
+        settings, mode, rules, run_kind, inputs, _replicas(settings, engine), bars, inputs.notes + _notes(settings)
+    )
+    plan.loadgen_spec(settings.qps, plan.time_scale)  # refuses a runaway size
+    return plan
+
+
+def _engine_spec(settings: Settings, inputs: Inputs) -> EngineSpec:
+    engine, checkpoint = settings.engine, inputs.checkpoint
+    eos_ids = checkpoint.eos_ids if checkpoint else (LLAMA2_EOS_ID,) if engine.name == "simulated" else ()
+    if checkpoint and not eos_ids:
+        raise InputError(f"{checkpoint.folder} names no eos_token_id, so no answer would end before the cap.")
+    return EngineSpec(
+        name=engine.name,
+        model=str(checkpoint.folder) if checkpoint else settings.model,
+        options=engine.options,
+        env=engine.env,
+        plugin=engine.plugin,
+        urls=(engine.url,) if isinstance(engine.url, str) else tuple(engine.url or ()),
+        eos_ids=eos_ids,
+        vocab_size=checkpoint.vocab_size if checkpoint else None,
+        context_tokens=inputs.context_tokens,
+        min_new_tokens=settings.generation.min_new_tokens,
+        random_weights=settings.rehearsal is not None,
+        time_scale=engine.time_scale,
+        trust_remote_code=engine.trust_remote_code,
+    )
+
+
+def _replicas(settings: Settings, engine: EngineSpec) -> list[ReplicaSpec]:
+    replicas = settings.replicas
+    groups = placement.assign_devices(replicas.count, gpus_per_replica(engine.options), replicas.devices)
+    if engine_kind(engine.name).needs_checkpoint:
+        placement.visibility([max(map(max, groups))], {**os.environ, **engine.env})  # refuses too few GPUs
+    return [
+        ReplicaSpec(
+            engine=msgspec.structs.replace(engine, replica=index), devices=devices, bind_numa=replicas.bind_numa
+        )
+        for index, devices in enumerate(groups)
+    ]
+
+
+def gpus_per_replica(options: dict[str, Any]) -> int:
+    gpus = 1
+    for name in ("tensor_parallel_size", "pipeline_parallel_size"):
+        size = 1 if options.get(name) is None else options[name]
+        if type(size) is not int or not 1 <= size <= 1024:
+            raise InputError(f"engine.options.{name} must be a whole number from 1 to 1024, not {size!r}.")
+        gpus *= size
+    return gpus
+
+
+def _notes(settings: Settings) -> list[Finding]:
+    notes = []
+    if settings.samples is not None and (settings.loadgen.min_duration_ms or settings.loadgen.min_query_count):
+        message = (
+            f"samples is {settings.samples}, which fixes the length, so the minimum duration and query count "
+            "have no effect. To use them, add --set samples=null."
+        )
+        notes.append(Finding.info("ignored-setting", message))
+    if settings.generation.min_new_tokens > 1:
+        message = f"EOS is held back until an answer has {settings.generation.min_new_tokens} tokens."
+        notes.append(Finding.info("min-new-tokens", message))
+    return notes

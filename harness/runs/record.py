@@ -1,0 +1,118 @@
+"""run.json: what a run was, and how it came out."""
+
+import importlib.metadata
+import platform
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+import harness
+from harness.audit.verdict import Figures
+from harness.data.checkpoint import read_json_object
+from harness.errors import InputError
+from harness.files import write_text
+from harness.findings import Finding
+from harness.rules.rounds import LatencyLimits, Mode, Scenario
+from harness.runs.eligibility import Kind
+from harness.schema import validate
+
+RUN_FILE = "run.json"
+RUN_FORMAT_VERSION = 1
+
+# A folder says "running" from before the engines load, so one whose process was killed never looks finished.
+Status = Literal["running", "finished", "stopped", "interrupted", "failed"]
+
+_SECRET_NAME = re.compile(
+    r"(^|[_-])(token|key|secret|password|passwd|credentials?|authorization)($|[_-]id$)|secret", re.I
+)
+_URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
+
+
+class DatasetRecord(BaseModel):
+    name: str
+    rows: int
+    file_sha256: str | None
+    source_sha256: str | None
+    content_sha256: str
+
+
+class CheckpointRecord(BaseModel):
+    name: str
+    folder: str
+    fingerprint: str
+
+
+class RunRecord(BaseModel):
+    """`settings` is kept as plain data, so that a record opens whatever has become of a setting."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    format_version: int = RUN_FORMAT_VERSION
+    status: Status
+    kind: Kind
+    system: str
+    scenario: Scenario
+    mode: Mode
+    round: str
+    passed: bool = False
+    submittable: bool = False
+    # Judged as a trial: on errors and the p99 limits, without early stopping.
+    short: bool
+    figures: Figures = Field(default_factory=Figures)
+    limits: LatencyLimits | None
+    findings: list[Finding]
+    started_at: datetime
+    ended_at: datetime | None = None
+    # LoadGen's logs are in real time; this file and samples.parquet are in simulated time.
+    time_scale: float
+    token_dtype: str = "int32"
+    eos_ids: list[int]
+    settings: dict[str, Any]
+    loadgen: dict[str, Any]
+    dataset: DatasetRecord | None
+    checkpoint: CheckpointRecord | None
+    engines: list[dict[str, Any]] = Field(default_factory=list)
+    versions: dict[str, str]
+
+    def updated(self, **changes: Any) -> "RunRecord":
+        return self.model_copy(update=changes)
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / RUN_FILE, self.model_dump_json(indent=2) + "\n")
+
+
+def read_record(folder: Path) -> RunRecord:
+    path = folder / RUN_FILE
+    values = read_json_object(path)
+    if values.get("format_version") != RUN_FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format_version {values.get('format_version')!r}; this tokenrig reads {RUN_FORMAT_VERSION}."
+        )
+    return validate(RunRecord, values, path)
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def versions() -> dict[str, str]:
+    return {
+        "tokenrig": harness.__version__,
+        "mlcommons-loadgen": importlib.metadata.version("mlcommons-loadgen"),
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+    }
+
+
+def without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: "<redacted>" if isinstance(item, str) and _SECRET_NAME.search(str(key)) else without_secrets(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [without_secrets(item) for item in value]
+    return _URL_PASSWORD.sub("<redacted>@", value) if isinstance(value, str) else value

@@ -1,0 +1,50 @@
+"""A model folder with a shape and no weights, for a rehearsal."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from harness.config.settings import RehearsalSettings
+from harness.data.checkpoint import Checkpoint, read_json_object
+from harness.files import cache_folder, read_yaml, shipped_file, write_text
+
+_LLAMA = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_act": "silu",
+    "rms_norm_eps": 1e-5,
+    "torch_dtype": "bfloat16",
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "tie_word_embeddings": False,
+}
+_STATIC_FP8 = {"dtype": "fp8_e4m3", "is_dynamic": False, "qscheme": "per_tensor"}
+_QUARK_FP8 = {
+    "quant_method": "quark",
+    "exclude": ["lm_head"],
+    "layer_quant_config": {},
+    "layer_type_quant_config": {},
+    "global_quant_config": {"weight": _STATIC_FP8, "input_tensors": _STATIC_FP8, "output_tensors": None, "bias": None},
+    "export": {"kv_cache_group": [], "pack_method": "reorder"},
+}
+
+
+def shape_only_checkpoint(model: str, rehearsal: RehearsalSettings) -> Checkpoint:
+    """`model` is a built-in shape, a config.json, or a folder that has one."""
+    path = Path(model).expanduser()
+    if path.exists():
+        shape = read_json_object(path / "config.json" if path.is_dir() else path)
+    else:
+        shape = read_yaml(shipped_file("models", model))
+    config = {**_LLAMA, **shape}
+    config.pop("quantization_config", None)
+    if rehearsal.fp8:
+        config["quantization_config"] = _QUARK_FP8
+    if rehearsal.layers is not None:
+        config["num_hidden_layers"] = rehearsal.layers
+    text = json.dumps(config, indent=2, sort_keys=True)
+    # vLLM's compile cache is keyed by the model's path, so the same shape must get the same folder.
+    folder = cache_folder() / "rehearsal" / hashlib.sha256(text.encode()).hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    write_text(folder / "config.json", text)
+    return Checkpoint(model, folder)

@@ -1,0 +1,185 @@
+"""Run tests one after another, loading engines only when their configuration changes."""
+
+import contextlib
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import msgspec
+
+from harness.config.settings import MAX_QPS, MIN_QPS
+from harness.data.prompts import draw_rows
+from harness.data.workload import Workload
+from harness.engines.protocol import Request
+from harness.errors import InputError, TokenrigError
+from harness.findings import Finding
+from harness.loadgen.supervise import Trace, run_test
+from harness.replicas.pool import ReplicaPool
+from harness.reporting.progress import ProgressView
+from harness.runs.eligibility import bar
+from harness.runs.folder import write_samples
+from harness.runs.judging import judge_run
+from harness.runs.plan import RunPlan
+from harness.runs.record import CheckpointRecord, DatasetRecord, RunRecord, Status, now, versions, without_secrets
+
+# The warm-up's answers have staggered lengths up to this, so that the batch passes through every size.
+_WARMUP_ANSWER_TOKENS = 16
+_MIN_RATE_SAMPLES = 8
+
+
+class Session:
+    """Use as a context manager. After a fault or an interrupt, the next test gets fresh engines."""
+
+    def __init__(self, view: ProgressView) -> None:
+        self._view = view
+        self._pool: ReplicaPool | None = None
+        self._measured_samples_per_second: float | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._close_pool(gently=error is None)
+
+    def run(self, plan: RunPlan, folder: Path, stop_when: Callable[[Trace], str | None] | None = None) -> RunRecord:
+        """Run one test into a claimed folder. `stop_when` can end it early by giving a reason.
+
+        A missed limit is a verdict. A fault or an interrupt is recorded in the folder and raised.
+        """
+        workload = plan.inputs.workload
+        if workload is None:
+            raise InputError(" ".join(plan.inputs.absent))
+        record = _first_record(plan)
+        record.write(folder)
+        trace = Trace()
+        try:
+            pool = self._warm_pool(plan, workload, folder)
+            qps = plan.settings.qps or self._rate_from_warmup(plan, pool, workload)
+            spec = plan.loadgen_spec(qps, plan.time_scale)
+            engines = [without_secrets(msgspec.to_builtins(info)) for info in pool.infos]
+            bars = list({bar("engine", info.not_submittable) for info in pool.infos if info.not_submittable})
+            record = record.updated(
+                loadgen=describe_loadgen(plan, qps), engines=engines, findings=bars + record.findings
+            )
+            record.write(folder)
+
+            def watch(trace: Trace) -> str | None:
+                self._view.test_progress(trace.progress, spec, plan.time_scale)
+                return stop_when(trace) if stop_when else None
+
+            self._view.test_starting(spec, qps, self._expected_rate(plan, qps) * plan.time_scale)
+            with self._view.activity("Running"):
+                reason = run_test(pool, spec, workload, plan.settings.dispatch, folder, trace, watch)
+            if reason is not None:
+                return self._end(record, folder, trace, "stopped", Finding.error("stopped", reason))
+            verdict = judge_run(plan, spec, folder, trace.samples)
+            record = record.updated(
+                figures=verdict.figures, passed=verdict.passed, submittable=verdict.passed and not plan.bars + bars
+            )
+            return self._end(record, folder, trace, "finished", *verdict.findings)
+        except BaseException as error:
+            self._abandon(record, folder, trace, error)
+            raise
+
+    def _warm_pool(self, plan: RunPlan, workload: Workload, folder: Path) -> ReplicaPool:
+        if self._pool is not None and self._pool.specs == plan.replicas:
+            self._pool.timeouts = plan.settings.timeouts
+            return self._pool
+        self._close_pool(gently=True)
+        self._pool = pool = ReplicaPool(plan.replicas, plan.settings.timeouts)
+        with self._view.activity(f"Loading {len(plan.replicas)} {plan.settings.engine.name} replica(s)"):
+            pool.start(folder, self._view.tick)
+        count = plan.settings.warmup.samples
+        requests = _requests(workload, min(pool.infos[0].max_sequences, len(workload)) if count is None else count)
+        for request in requests:
+            request.max_tokens = min(request.max_tokens, 2 + request.id % (_WARMUP_ANSWER_TOKENS - 1))
+        if requests:
+            with self._view.activity("Warming up"):
+                pool.warm_up(requests, self._view.tick)
+        return pool
+
+    def _rate_from_warmup(self, plan: RunPlan, pool: ReplicaPool, workload: Workload) -> float:
+        if self._measured_samples_per_second is None:
+            # A full batch, unless that would take longer than a fair part of a short test.
+            share = max(len(workload) // (4 * len(plan.replicas)), _MIN_RATE_SAMPLES)
+            requests = _requests(workload, min(pool.infos[0].max_sequences, share))
+            with self._view.activity("Measuring a rate, since none was given"):
+                self._measured_samples_per_second = pool.warm_up(requests, self._view.tick) / plan.time_scale
+        qps = self._measured_samples_per_second * plan.settings.warmup.rate_factor
+        return min(max(float(f"{qps:.3g}"), MIN_QPS), MAX_QPS / plan.time_scale)
+
+    def _expected_rate(self, plan: RunPlan, qps: float) -> float:
+        """Offline goes as fast as it can, whatever its target."""
+        return (plan.settings.scenario == "offline" and self._measured_samples_per_second) or qps
+
+    def _end(self, record: RunRecord, folder: Path, trace: Trace, status: Status, *findings: Finding) -> RunRecord:
+        if trace.samples:
+            write_samples(folder, trace.samples, record.time_scale)
+        for replica in self._pool.replicas if self._pool else []:
+            if replica.log_path.parent != folder and replica.log_path.exists():
+                shutil.copy(replica.log_path, folder)
+        record = record.updated(status=status, findings=[*findings, *record.findings], ended_at=now())
+        record.write(folder)
+        return record
+
+    def _abandon(self, record: RunRecord, folder: Path, trace: Trace, error: BaseException) -> None:
+        record = record.updated(passed=False, submittable=False)
+        status: Status = "failed"
+        finding = Finding.error(error.rule if isinstance(error, TokenrigError) else "fault", str(error))
+        if isinstance(error, KeyboardInterrupt):
+            status, finding = "interrupted", Finding.error("interrupted", "The run was interrupted.")
+        try:
+            # If the disk is the trouble, the folder goes on saying "running", and the first cause is the one to show.
+            with contextlib.suppress(TokenrigError, OSError):
+                self._end(record, folder, trace, status, finding)
+        finally:
+            self._close_pool(gently=False)
+
+    def _close_pool(self, *, gently: bool) -> None:
+        pool, self._pool, self._measured_samples_per_second = self._pool, None, None
+        if pool is not None:
+            pool.close(gently=gently)
+
+
+def _requests(workload: Workload, count: int) -> list[Request]:
+    return [
+        Request(number, workload.prompts[workload.rows[index]], int(workload.max_tokens[index]))
+        for number, index in enumerate(draw_rows(len(workload), count))
+    ]
+
+
+def describe_loadgen(plan: RunPlan, qps: float | None) -> dict[str, Any]:
+    """LoadGen's settings as the user thinks of them, before any time scale."""
+    spec = plan.loadgen_spec(qps)
+    return {**msgspec.structs.asdict(spec), "sample_count": spec.sample_count}
+
+
+def _first_record(plan: RunPlan) -> RunRecord:
+    settings, dataset, checkpoint = plan.settings, plan.inputs.dataset, plan.inputs.checkpoint
+    return RunRecord(
+        status="running",
+        kind=plan.kind,
+        system=settings.system,
+        scenario=settings.scenario,
+        mode=plan.mode,
+        round=plan.rules.name,
+        short=plan.is_short,
+        limits=plan.limits,
+        findings=plan.findings,
+        started_at=now(),
+        time_scale=plan.time_scale,
+        eos_ids=list(plan.replicas[0].engine.eos_ids),
+        settings=without_secrets(settings.model_dump(mode="json")),
+        loadgen=describe_loadgen(plan, settings.qps),
+        dataset=DatasetRecord.model_validate(dataset, from_attributes=True) if dataset else None,
+        checkpoint=CheckpointRecord(
+            name=checkpoint.name, folder=str(checkpoint.folder), fingerprint=checkpoint.fingerprint
+        )
+        if checkpoint
+        else None,
+        versions=versions(),
+    )

@@ -1,0 +1,59 @@
+"""The base of every settings model, and validation errors that a person can act on."""
+
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from harness.errors import InputError, suggest
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        """YAML reads `yes` and `on` as true, which pydantic would take for 1."""
+        if isinstance(value, bool):
+            annotation = cls.model_fields[info.field_name or ""].annotation
+            if not {annotation, *typing.get_args(annotation)} & {bool, Any}:
+                raise ValueError("true or false makes no sense here")
+        return value
+
+
+def validate(
+    model: type[Model], values: Mapping[str, Any], source: object | Callable[[str], object], prefix: str = ""
+) -> Model:
+    """Build `model`, or raise an InputError. `source` is where the values came from, or tells that by key."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for detail in error.errors():
+            key = prefix + ".".join(map(str, detail["loc"]))
+            if detail["type"] == "extra_forbidden":
+                known = _fields_at(model, detail["loc"][:-1])
+                hint = suggest(str(detail["loc"][-1]), known) or f" Known here: {', '.join(known)}."
+                problem = f"unknown setting {key}.{hint}"
+            elif detail["type"] == "missing":
+                problem = f"{key} is missing."
+            else:
+                message = detail["msg"].removeprefix("Value error, ")
+                given = "" if isinstance(detail["input"], dict) else f" = {detail['input']!r:.80}"
+                problem = f"{key}{given}: {message}." if key else f"{message}."
+            problems.append(f"{source(key) if callable(source) else source}: {problem}")
+        raise InputError("\n".join(problems)) from None
+
+
+def _fields_at(model: type[BaseModel], path: tuple[int | str, ...]) -> list[str]:
+    for part in path:
+        if part in model.model_fields:
+            annotation = model.model_fields[str(part)].annotation
+            for option in (annotation, *typing.get_args(annotation)):
+                if isinstance(option, type) and issubclass(option, BaseModel):
+                    model = option
+    return list(model.model_fields)

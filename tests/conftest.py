@@ -1,0 +1,55 @@
+import json
+
+import pytest
+
+from harness.environment import keep_libraries_private
+from tests.support import CALIBRATION, DEMO_MODEL, SHARED_DATA, need
+
+keep_libraries_private()
+
+
+@pytest.fixture
+def shared_data():
+    """Public data that is kept outside the repository."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip(f"the public test data is not at {SHARED_DATA}; set TOKENRIG_TEST_DATA")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def calibration_file(shared_data):
+    return shared_data / CALIBRATION
+
+
+@pytest.fixture(scope="session")
+def vllm_installed():
+    need("vllm")
+
+
+@pytest.fixture(scope="session")
+def demo_model():
+    from harness.data.checkpoint import find_checkpoint
+
+    return find_checkpoint(DEMO_MODEL).folder
+
+
+@pytest.fixture(scope="session")
+def small_model(demo_model, tmp_path_factory):
+    """The demo model cut to two layers: real weights and tokenizer, quick to run, and no good at English."""
+    from safetensors.torch import load_file, save_file
+
+    folder = tmp_path_factory.mktemp("small-model")
+    for path in demo_model.glob("*.json"):
+        (folder / path.name).write_bytes(path.read_bytes())
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({**config, "num_hidden_layers": 2}))
+    tensors = load_file(demo_model / "model.safetensors")
+    kept = {name: tensor for name, tensor in tensors.items() if ".layers." not in name or int(name.split(".")[2]) < 2}
+    save_file(kept, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    """Commands write below the working directory."""
+    monkeypatch.chdir(tmp_path)
