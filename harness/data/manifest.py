@@ -1,0 +1,98 @@
+"""tokenrig_manifest.json: how a quantized checkpoint was made, kept in its folder."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from harness.data.checkpoint import read_json_object
+from harness.data.dataset import CALIBRATION_SHA256
+from harness.errors import InputError
+from harness.files import write_text
+from harness.schema import validate
+
+MANIFEST_FILE = "tokenrig_manifest.json"
+MANIFEST_FORMAT_VERSION = 1
+
+
+class _Stored(BaseModel):
+    """Unknown keys are ignored, so that a release may add some without a new format."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Source(_Stored):
+    name: str
+    fingerprint: str
+    dtype: str
+
+
+class Calibration(_Stored):
+    dataset: str
+    # Of the file that the rows first came in, and of the very token ids that the model was given.
+    source_sha256: str | None
+    ids_sha256: str
+    dataset_rows: int
+    samples: int
+    max_length: int
+    tokens: int
+
+    @property
+    def is_official(self) -> bool:
+        """The closed division allows MLPerf's 1,000 calibration rows, or part of them, and nothing else."""
+        return self.source_sha256 == CALIBRATION_SHA256
+
+
+class QuickAudit(_Stored):
+    """Against the source model. A perplexity is None where the model's output was not finite."""
+
+    rows: int
+    tokens: int
+    source_bytes: int
+    quantized_bytes: int
+    source_perplexity: float | None
+    perplexity: float | None
+    # The share of positions at which both models pick the same next token.
+    agreement: float
+    passed: bool
+
+
+class Manifest(_Stored):
+    format_version: int = MANIFEST_FORMAT_VERSION
+    created_at: datetime
+    source: Source
+    recipe: str
+    # What was done to the weights, in a paragraph fit for a submission's calibration notes.
+    method: str
+    # "fp8" or "int4"; None where the source's type is kept.
+    weight_dtype: str
+    activation_dtype: str | None
+    kv_cache_dtype: str | None
+    # The recipe as resolved. Plain data, so that a manifest opens whatever has become of a key.
+    settings: dict[str, Any]
+    # None for a recipe that needs no data.
+    calibration: Calibration | None
+    # `Checkpoint.fingerprint` of the result, which ties this file to the weights beside it.
+    fingerprint: str
+    audit: QuickAudit
+    versions: dict[str, str]
+    hardware: str
+    peak_memory_bytes: int
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / MANIFEST_FILE, self.model_dump_json(indent=2) + "\n")
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None for a checkpoint that `tokenrig quantize` did not make."""
+    path = folder / MANIFEST_FILE
+    if not path.exists():
+        return None
+    values = read_json_object(path)
+    if values.get("format_version") != MANIFEST_FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format_version {values.get('format_version')!r}; "
+            f"this tokenrig reads {MANIFEST_FORMAT_VERSION}. Upgrade it."
+        )
+    return validate(Manifest, values, path)
