@@ -35,9 +35,7 @@ def plan_step(
     decodes = int(longer[0]) if len(longer) else len(host_query_starts) - 1
     tiles = None
     if len(longer):
-        tiles = torch.from_numpy(
-            prefill.plan_tiles(host_query_starts, decodes, prefill.TILING.queries(group))
-        )
+        tiles = torch.from_numpy(prefill.plan_tiles(host_query_starts, decodes, prefill.TILING.queries(group)))
         if lengths.is_cuda:
             tiles = tiles.pin_memory().to(lengths.device, non_blocking=True)
     return Step(block_table, query_starts, lengths, slots, lengths[:decodes] if decodes else None, tiles)

@@ -23,6 +23,4 @@ def supported_gpu(purpose: str) -> Gpu:
         if not torch.version.hip and properties.major == 9:
             return Gpu(properties.name, torch.float8_e4m3fn)
         found = f"this is {properties.name}"
-    raise InputError(
-        f"A Hopper GPU (H100, H200) or a gfx942 (MI300X, MI325X) is needed for {purpose}, and {found}."
-    )
+    raise InputError(f"A Hopper GPU (H100, H200) or a gfx942 (MI300X, MI325X) is needed for {purpose}, and {found}.")

@@ -36,9 +36,7 @@ class FusedLayer:
         x = add_norm(x, residual, self.mlp_norm, self.epsilon, self.gate_up.input_scale, fp8)
         return self.down(self.gate_up.swiglu(x, self.down.input_scale))
 
-    def attend(
-        self, qkv: torch.Tensor, positions: torch.Tensor, cache: torch.Tensor, step: Step
-    ) -> torch.Tensor:
+    def attend(self, qkv: torch.Tensor, positions: torch.Tensor, cache: torch.Tensor, step: Step) -> torch.Tensor:
         """From the QKV product to the output product's FP8 input."""
         rope_and_cache(qkv, positions, self.angles, step.slots, cache, self.k_scale, self.v_scale)
         out = qkv.new_empty((qkv.shape[0], self.out.weight.shape[1]), dtype=cache.dtype)

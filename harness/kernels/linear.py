@@ -29,8 +29,7 @@ class Linear:
         self.libraries = libraries
         self._transposed = weight.t()
         self._scales = [
-            torch.full((1,), scale, dtype=torch.float32, device=weight.device)
-            for scale in (input_scale, weight_scale)
+            torch.full((1,), scale, dtype=torch.float32, device=weight.device) for scale in (input_scale, weight_scale)
         ]
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:

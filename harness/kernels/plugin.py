@@ -107,10 +107,8 @@ def _check_gpu(plugin: PluginSettings) -> None:
     supported_gpu("engine.plugin's attention and fusion")
     import torch
 
-    if torch.version.hip and any("cutlass" in table.values() for table in plugin.matmul.values()):
-        raise InputError(
-            "engine.plugin.matmul names cutlass, which is for NVIDIA GPUs. Run tokenrig bench kernels."
-        )
+    if torch.version.hip and any("cutlass" in dict(table).values() for table in plugin.matmul.values()):
+        raise InputError("engine.plugin.matmul names cutlass, which is for NVIDIA GPUs. Run tokenrig bench kernels.")
 
 
 def _install_scheduler(schedule: ScheduleSettings, options: dict[str, Any]) -> None:

@@ -40,9 +40,7 @@ def plan_step(
     # Young requests grow for a while before any of them finishes, so each is promised headroom past its
     # prompt. Among older ones, those that finish pay for those that grow, give or take a page each.
     headroom, page = settings.headroom_tokens, capacity.page_tokens
-    room = capacity.free_tokens - sum(
-        max(0, prompt + headroom - computed) + page for prompt, computed in running
-    )
+    room = capacity.free_tokens - sum(max(0, prompt + headroom - computed) + page for prompt, computed in running)
     admitted = 0
     for prompt in waiting_prompt_tokens:
         room -= prompt + headroom + page

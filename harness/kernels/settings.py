@@ -1,6 +1,6 @@
 """The `engine.plugin` section of a system file. `docs/performance.md` describes each key for users."""
 
-from collections.abc import Mapping
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -12,13 +12,12 @@ CONFIG_KEY = "tokenrig"  # under vLLM's additional_config, which carries these t
 Product = Literal["qkv", "out", "gate_up", "down"]
 Library = Literal["cutlass", "blaslt", "blaslt_precise", "triton"]
 Count = Annotated[int, Field(ge=1)]
-LibraryByRows = Mapping[Count, Library]
+LibraryByRows = tuple[tuple[Count, Library], ...]
 
 
 def library_at(table: LibraryByRows, rows: int, default: Library) -> Library:
     """Each entry of `table` holds from its row count up to the next entry's."""
-    start = max((start for start in table if start <= rows), default=None)
-    return default if start is None else table[start]
+    return max((entry for entry in table if entry[0] <= rows), default=(0, default))[1]
 
 
 class ScheduleSettings(Strict):
@@ -35,7 +34,10 @@ class PluginSettings(Strict):
     schedule: ScheduleSettings | None = None
 
     @model_validator(mode="after")
-    def _have_a_layer_for_the_products(self) -> Self:
+    def _check_matmul(self) -> Self:
+        for product, table in self.matmul.items():
+            if any(first[0] >= second[0] for first, second in pairwise(table)):
+                raise ValueError(f"the row counts of matmul.{product} must rise")
         if self.matmul and not self.fusion:
             raise ValueError("matmul chooses the products of the fused layer, so it needs fusion: true")
         return self

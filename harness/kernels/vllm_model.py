@@ -66,12 +66,10 @@ class FusedLlamaForCausalLM(LlamaForCausalLM):
                 f"engine.plugin.fusion needs unpadded FP8 weights with one static weight scale, one input "
                 f"scale and no bias; {module.prefix} is not like that. Set engine.plugin.fusion to false."
             )
-        return Linear(weight, static[0], static[1], self._dtype, self._settings.matmul.get(product, {}))
+        return Linear(weight, static[0], static[1], self._dtype, self._settings.matmul.get(product, ()))
 
 
-def _our_attention(
-    module: Any, positions: torch.Tensor, fused: FusedLayer, qkv: torch.Tensor
-) -> torch.Tensor:
+def _our_attention(module: Any, positions: torch.Tensor, fused: FusedLayer, qkv: torch.Tensor) -> torch.Tensor:
     steps = get_forward_context().attn_metadata
     fp8 = fused.out.weight.dtype
     if steps is None:  # vLLM is measuring memory, and has no cache yet
@@ -79,9 +77,7 @@ def _our_attention(
     return fused.attend(qkv, positions, module.attn.kv_cache.view(fp8), steps[module.attn.layer_name])
 
 
-def _stock_attention(
-    module: Any, positions: torch.Tensor, fused: FusedLayer, qkv: torch.Tensor
-) -> torch.Tensor:
+def _stock_attention(module: Any, positions: torch.Tensor, fused: FusedLayer, qkv: torch.Tensor) -> torch.Tensor:
     q, k, v = qkv.split([module.q_size, module.kv_size, module.kv_size], dim=-1)
     q, k = module.rotary_emb(positions, q, k)
     return quantize(module.attn(q, k, v), fused.out.input_scale, fused.out.weight.dtype)

@@ -18,9 +18,7 @@ class TiledScheduler(Scheduler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._settings = ScheduleSettings.model_validate(
-            self.vllm_config.additional_config[CONFIG_KEY]["schedule"]
-        )
+        self._settings = ScheduleSettings.model_validate(self.vllm_config.additional_config[CONFIG_KEY]["schedule"])
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         prefilling = (request for request in self.running if request.is_prefill_chunk)

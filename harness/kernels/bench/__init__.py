@@ -1,0 +1,1 @@
+"""`tokenrig bench kernels`: each kernel checked against float64 and timed against stock."""

@@ -1,0 +1,107 @@
+"""Run every case's contenders, and survive any that cannot run here."""
+
+import importlib.metadata
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from harness.errors import InputError, first_line
+from harness.files import read_yaml, shipped_file
+from harness.findings import Finding, has_errors
+from harness.kernels.bench.advice import Measurement, Timing, recommend
+from harness.kernels.bench.cases import Case, Workbench
+from harness.kernels.bench.stock import Call
+from harness.kernels.bench.timing import sustained_us
+from harness.kernels.device import Gpu
+
+FORMAT_VERSION = 1
+SEQUENCE_COUNTS = (16, 64, 256, 1024)
+
+_BEYOND_CACHE_BYTES = 200 << 20
+_MAX_COPIES = 16
+_COPY_BYTES = 1 << 30
+
+Timer = Callable[[Sequence[Call]], float]
+
+
+def measure(
+    cases: Iterable[Case], timer: Timer, progress: Callable[[Measurement], None]
+) -> tuple[list[Measurement], list[Finding]]:
+    measurements = []
+    findings: dict[tuple[object, ...], Finding] = {}
+    for case in cases:
+        timings = {}
+        copies = min(_MAX_COPIES, math.ceil(_BEYOND_CACHE_BYTES / case.bytes))
+        for name, contender in case.contenders.items():
+            try:
+                calls = [contender.prepare() for _ in range(copies)]
+                error = case.error(calls[0]())
+                timings[name] = Timing(round(timer(calls), 2), round(error, 5), error <= contender.tolerance)
+            except Exception as failure:
+                message = f"{case.kernel} ({name}) cannot run here: {first_line(failure)}. It is left out."
+                findings[case.kernel, name] = Finding.warning("kernel-unavailable", message)
+                continue
+            if not timings[name].correct:
+                findings[case.kernel, name, case.rows] = Finding(
+                    "kernel-error",
+                    "error" if name == "triton" else "warning",
+                    f"{case.kernel} ({name}) at {case.rows} rows is off by {error:.3g} against float64, and "
+                    f"{contender.tolerance} is allowed. Leave it off on this GPU.",
+                )
+        measurements.append(Measurement(case.kernel, case.rows, case.bytes, case.flops, case.stock, timings))
+        progress(measurements[-1])
+    return measurements, list(findings.values())
+
+
+def workbench(model: str, gpu: Gpu) -> Workbench:
+    shape = read_yaml(shipped_file("models", model))
+    keys = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
+    hidden, intermediate, heads, kv_heads = (shape[key] for key in keys)
+    if hidden // heads not in (64, 128):
+        raise InputError(f"The kernels need heads of 64 or 128 channels, and {model}'s have {hidden // heads}.")
+    return Workbench(hidden, intermediate, heads, kv_heads, gpu.fp8)
+
+
+def run_bench(
+    gpu: Gpu, model: str, rows: Sequence[int], seconds: float, progress: Callable[[Measurement], None]
+) -> dict[str, Any]:
+    """The whole report. A floor is the longer of a case's bytes and its arithmetic at the measured ceilings."""
+    bench = workbench(model, gpu)
+    torch.manual_seed(0)
+    with torch.inference_mode():
+        source = torch.randint(256, (_COPY_BYTES,), dtype=torch.uint8, device=bench.device)
+        bytes_per_us = 2 * _COPY_BYTES / sustained_us([source.clone], seconds)
+        del source
+        cases = bench.cases(rows, SEQUENCE_COUNTS)
+        measurements, findings = measure(cases, lambda calls: sustained_us(calls, seconds), progress)
+    rates = [m.flops / t.us for m in measurements for t in m.timings.values() if t.correct and m.flops]
+    flops_per_us = max(rates, default=1.0)
+    return {
+        "format_version": FORMAT_VERSION,
+        "passed": not has_errors(findings),
+        "gpu": gpu.name,
+        "model": model,
+        "versions": {name: _version(name) for name in ("torch", "triton", "vllm")},
+        "copy_tb_per_second": round(bytes_per_us / 1e6, 3),
+        "best_tflops": round(flops_per_us / 1e6),
+        "measurements": [
+            {
+                **asdict(m),
+                "winner": m.winner,
+                "floor_us": round(max(m.bytes / bytes_per_us, m.flops / flops_per_us), 2),
+            }
+            for m in measurements
+        ],
+        "plugin": recommend(measurements),
+        "findings": findings,
+    }
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,77 @@
+"""vLLM's own kernels, called as vLLM calls them. Each function prepares inputs and returns the call."""
+
+from collections.abc import Callable
+
+import torch
+
+from harness.kernels.reference import PagedBatch
+
+Call = Callable[[], torch.Tensor]
+
+
+def _scalar(value: float, like: torch.Tensor) -> torch.Tensor:
+    return torch.full((1,), value, dtype=torch.float32, device=like.device)
+
+
+def _token_major(cache: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return tuple(cache.transpose(1, 2).contiguous().chunk(2, dim=-1))
+
+
+def attention(batch: PagedBatch, score_scale: float, out_scale: float) -> Call:
+    """FlashAttention 3 on NVIDIA, and vLLM's Triton attention on AMD."""
+    step, out = batch.step, torch.empty_like(batch.q)
+    k, v = _token_major(batch.cache)
+    one, v_scale = (_scalar(scale, out).expand(len(step.lengths), k.shape[2]) for scale in (1, out_scale))
+    arguments = {
+        "k": k, "v": v, "out": out, "block_table": step.block_table, "causal": True,
+        "cu_seqlens_q": step.query_starts, "max_seqlen_q": int(step.query_starts.diff().max()),
+        "seqused_k": step.lengths, "max_seqlen_k": int(step.lengths.max()),
+        "softmax_scale": score_scale, "k_descale": one, "v_descale": v_scale,
+    }  # fmt: skip
+    if torch.version.hip:
+        from vllm.v1.attention.ops.triton_unified_attention import unified_attention as kernel
+
+        arguments |= {"q": batch.q, "q_descale": None, "window_size": (-1, -1), "softcap": 0}
+    else:
+        from vllm.vllm_flash_attn import flash_attn_varlen_func as kernel
+
+        arguments |= {"q": batch.q.to(k.dtype), "q_descale": one, "fa_version": 3}
+
+    def call() -> torch.Tensor:
+        kernel(**arguments)
+        return out.flatten(1)
+
+    return call
+
+
+def add_norm(
+    x: torch.Tensor, residual: torch.Tensor, weight: torch.Tensor, epsilon: float, scale: float, fp8: torch.dtype
+) -> Call:
+    import vllm._custom_ops  # noqa: F401 (it registers torch.ops._C)
+
+    out, scale_tensor = torch.empty_like(x, dtype=fp8), _scalar(scale, x)
+
+    def call() -> torch.Tensor:
+        torch.ops._C.fused_add_rms_norm_static_fp8_quant(out, x, residual, weight, scale_tensor, epsilon)
+        return out
+
+    return call
+
+
+def rope_and_cache(qkv: torch.Tensor, angles: torch.Tensor, batch: PagedBatch, scale: float) -> Call:
+    """The call returns the cache, in our layout."""
+    from vllm import _custom_ops as ops
+
+    cache = batch.cache.clone()
+    _, kv_heads, _, width = cache.shape
+    q, k, v = qkv.split([qkv.shape[1] - kv_heads * width, kv_heads * width // 2, kv_heads * width // 2], 1)
+    heads = [part.unflatten(1, (kv_heads, -1)) for part in (k, v)]
+    halves = cache.view(torch.uint8).transpose(1, 2).chunk(2, dim=-1)
+    scale_tensor = _scalar(scale, qkv)
+
+    def call() -> torch.Tensor:
+        ops.rotary_embedding(batch.positions, q, k, width // 2, angles, True)
+        ops.reshape_and_cache_flash(*heads, *halves, batch.step.slots, "fp8", scale_tensor, scale_tensor)
+        return cache
+
+    return call
