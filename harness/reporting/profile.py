@@ -1,0 +1,131 @@
+"""Capture a few steady engine steps with PyTorch's profiler, and sum their time by kind."""
+
+import re
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from harness.engines.protocol import EngineStats
+    from harness.loadgen.supervise import Trace
+
+STEPS = 16
+_STEADY_SHARE = 0.25
+_TOP_KERNELS = 12
+_NAME_LENGTH = 120
+# The first match counts: attention kernels are built from matrix libraries, and carry their names too.
+_KINDS = {
+    "other": re.compile(r"reshape_and_cache|kv_cache_update|rope|rotary", re.I),
+    "attention": re.compile(r"attn|attention|flash|fmha|\bmha_|paged|\bpa_|^_(decode|prefill|merge)$", re.I),
+    "matrix products": re.compile(r"gemm|gemv|matmul|nvjet|^Cijk_|wvSplitK|scaled_mm|::(add|b)?mm$|::linear$", re.I),
+}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    kind: str
+    time_ms: float
+
+
+@dataclass(frozen=True)
+class StepProfile:
+    device: str
+    steps: int
+    # Matrix products, attention, other and idle; together they make the captured span.
+    time_ms: dict[str, float]
+    top_kernels: list[Kernel]
+
+
+def is_steady(trace: "Trace", sample_count: int) -> bool:
+    """A quarter of the way through; or sooner if every sample has started, since the batch can then only shrink."""
+    progress = trace.progress
+    running = {replica: beat.stats.running or 0 for _, replica, beat in trace.heartbeats[-64:]}
+    all_started = progress.completed + sum(running.values()) >= sample_count
+    return all_started or progress.completed >= _STEADY_SHARE * sample_count
+
+
+def kind_of(kernel: str) -> str:
+    return next((kind for kind, pattern in _KINDS.items() if pattern.search(kernel)), "other")
+
+
+def summarize(device: str, steps: int, kernels: Iterable[tuple[str, float, float]]) -> StepProfile | None:
+    """`kernels` are names with start and end times in ms. Time that two of them share counts once, for the first."""
+    by_name: dict[str, float] = defaultdict(float)
+    time_ms = {"matrix products": 0.0, "attention": 0.0, "other": 0.0, "idle": 0.0}
+    busy_until_ms = None
+    for name, start_ms, end_ms in sorted(kernels, key=lambda kernel: kernel[1]):
+        busy_until_ms = start_ms if busy_until_ms is None else busy_until_ms
+        time_ms["idle"] += max(0, start_ms - busy_until_ms)
+        by_name[name] += max(0, end_ms - max(start_ms, busy_until_ms))
+        busy_until_ms = max(busy_until_ms, end_ms)
+    for name, total_ms in by_name.items():
+        time_ms[kind_of(name)] += total_ms
+    slowest = sorted(by_name, key=lambda name: -by_name[name])[:_TOP_KERNELS]
+    top = [Kernel(name[:_NAME_LENGTH], kind_of(name), by_name[name]) for name in slowest]
+    return StepProfile(device, steps, time_ms, top) if any(by_name.values()) else None
+
+
+class StepProfiler:
+    """Lives in a replica. A profiler that fails leaves its traceback in the replica's log, and no profile."""
+
+    def __init__(self) -> None:
+        self._profiler: Any = None
+        self._steps_left = self._steps = self._progress = 0
+        self._on_gpu = False
+
+    def start(self) -> None:
+        try:
+            import torch
+
+            self._on_gpu = torch.cuda.is_available()  # ROCm answers to this name too
+            activities = torch.profiler.ProfilerActivity
+            if self._on_gpu:
+                self._profiler = torch.profiler.profile(activities=[activities.CUDA])
+            else:
+                every_thread = torch.profiler._ExperimentalConfig(profile_all_threads=True)
+                self._profiler = torch.profiler.profile(activities=[activities.CPU], experimental_config=every_thread)
+            self._profiler.start()
+            self._steps_left, self._steps = STEPS, 0
+        except Exception:
+            self._fail()
+
+    def note_step(self, stats: Callable[[], "EngineStats"]) -> None:
+        """A step that only waited for the engine's own thread does not count."""
+        if self._steps_left and (progress := stats().progress) != self._progress:
+            self._progress = progress
+            self._steps += 1
+            self._steps_left -= 1
+            if not self._steps_left:
+                self._stop()
+
+    def result(self) -> StepProfile | None:
+        """Takes seconds, so it is asked for once the test is over."""
+        if self._steps_left:
+            self._stop()
+        profiler, self._profiler = self._profiler, None
+        if profiler is None:
+            return None
+        try:
+            if self._on_gpu:
+                events = [event for event in profiler.events() if event.device_type.name == "CUDA"]
+            else:
+                events = [event for event in profiler.events() if event.cpu_parent is None]
+            spans = [(event.name, event.time_range.start / 1e3, event.time_range.end / 1e3) for event in events]
+            return summarize("GPU" if self._on_gpu else "CPU", self._steps, spans)
+        except Exception:
+            self._fail()
+            return None
+
+    def _stop(self) -> None:
+        self._steps_left = 0
+        try:
+            self._profiler.stop()
+        except Exception:
+            self._fail()
+
+    def _fail(self) -> None:
+        traceback.print_exc()
+        self._profiler, self._steps_left = None, 0
