@@ -5,11 +5,15 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli import run
+from harness.cli import bench_kernels, run
 from harness.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
+
+bench = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Measure this machine.")
+bench.command()(bench_kernels.kernels)
+app.add_typer(bench, name="bench")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,9 +1,35 @@
-"""Estimate an engine's sustained rate from one batch of warm-up requests."""
+"""Warm-up requests, and an engine's sustained rate from one batch of them."""
 
 import time
 from collections.abc import Sequence
 
+from harness.data.prompts import draw_rows
+from harness.data.workload import Workload
 from harness.engines.protocol import Event, Finished, Request
+
+_SHORT_PROMPT_TOKENS = 8
+_MAX_ANSWER_TOKENS = 16
+
+
+def typical_requests(workload: Workload, count: int) -> list[Request]:
+    return [
+        Request(number, workload.prompts[workload.rows[index]], int(workload.max_tokens[index]))
+        for number, index in enumerate(draw_rows(len(workload), count))
+    ]
+
+
+def brief_requests(workload: Workload, count: int, step_tokens: int) -> list[Request]:
+    """Enough to compile every kernel in seconds: one full step of real prompts, the rest of the batch short, and
+    answers of staggered lengths, so that the batch shrinks through all its sizes."""
+    requests = typical_requests(workload, count)
+    for request in requests:
+        if step_tokens <= 0:
+            request.prompt = request.prompt[-_SHORT_PROMPT_TOKENS:]
+        step_tokens -= len(request.prompt)
+        # Ever fewer last one step more, down to a single request.
+        steps = _MAX_ANSWER_TOKENS - request.id.bit_length()
+        request.max_tokens = min(request.max_tokens, max(steps, 2))
+    return requests
 
 
 class RateMeter:

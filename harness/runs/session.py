@@ -10,13 +10,12 @@ from typing import Any, Self
 import msgspec
 
 from harness.config.settings import MAX_QPS, MIN_QPS
-from harness.data.prompts import draw_rows
 from harness.data.workload import Workload
-from harness.engines.protocol import Request
 from harness.errors import InputError, TokenrigError
 from harness.findings import Finding
 from harness.loadgen.supervise import Trace, run_test
 from harness.replicas.pool import ReplicaPool
+from harness.replicas.warmup import brief_requests, typical_requests
 from harness.reporting.progress import ProgressView
 from harness.runs.eligibility import bar
 from harness.runs.folder import write_samples
@@ -24,8 +23,6 @@ from harness.runs.judging import judge_run
 from harness.runs.plan import RunPlan
 from harness.runs.record import CheckpointRecord, DatasetRecord, RunRecord, Status, now, versions, without_secrets
 
-# The warm-up's answers have staggered lengths up to this, so that the batch passes through every size.
-_WARMUP_ANSWER_TOKENS = 16
 _MIN_RATE_SAMPLES = 8
 
 
@@ -93,10 +90,8 @@ class Session:
         self._pool = pool = ReplicaPool(plan.replicas, plan.settings.timeouts)
         with self._view.activity(f"Loading {len(plan.replicas)} {plan.settings.engine.name} replica(s)"):
             pool.start(folder, self._view.tick)
-        count = plan.settings.warmup.samples
-        requests = _requests(workload, min(pool.infos[0].max_sequences, len(workload)) if count is None else count)
-        for request in requests:
-            request.max_tokens = min(request.max_tokens, 2 + request.id % (_WARMUP_ANSWER_TOKENS - 1))
+        info, count = pool.infos[0], plan.settings.warmup.samples
+        requests = brief_requests(workload, info.max_sequences if count is None else count, info.max_step_tokens)
         if requests:
             with self._view.activity("Warming up"):
                 pool.warm_up(requests, self._view.tick)
@@ -106,7 +101,7 @@ class Session:
         if self._measured_samples_per_second is None:
             # A full batch, unless that would take longer than a fair part of a short test.
             share = max(len(workload) // (4 * len(plan.replicas)), _MIN_RATE_SAMPLES)
-            requests = _requests(workload, min(pool.infos[0].max_sequences, share))
+            requests = typical_requests(workload, min(pool.infos[0].max_sequences, share))
             with self._view.activity("Measuring a rate, since none was given"):
                 self._measured_samples_per_second = pool.warm_up(requests, self._view.tick) / plan.time_scale
         qps = self._measured_samples_per_second * plan.settings.warmup.rate_factor
@@ -143,13 +138,6 @@ class Session:
         pool, self._pool, self._measured_samples_per_second = self._pool, None, None
         if pool is not None:
             pool.close(gently=gently)
-
-
-def _requests(workload: Workload, count: int) -> list[Request]:
-    return [
-        Request(number, workload.prompts[workload.rows[index]], int(workload.max_tokens[index]))
-        for number, index in enumerate(draw_rows(len(workload), count))
-    ]
 
 
 def describe_loadgen(plan: RunPlan, qps: float | None) -> dict[str, Any]:

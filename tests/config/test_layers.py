@@ -1,0 +1,105 @@
+from pathlib import Path
+
+import pytest
+
+from harness.config.layers import Choices, changed, resolve
+from harness.errors import InputError
+from harness.files import shipped_names
+from harness.rules.rounds import all_rounds, load_round, round_with_seeds
+
+
+def system(text, name="mine.yaml"):
+    Path(name).write_text(text)
+    return name
+
+
+def test_precedence_is_scenario_file_system_file_user_conf_flags():
+    Path("user.conf").write_text("*.Server.target_qps = 3")
+    name = system("extends: instant\nqps: 1\nserver: {qps: 2}")
+
+    def qps(*arguments, **keywords):
+        return resolve(Choices(name, *arguments, **keywords), "server").qps
+
+    assert resolve(Choices(name), "offline").qps == 1
+    assert qps() == 2
+    assert qps(Path("user.conf")) == 3
+    assert qps(Path("user.conf"), ["qps=4"]) == 4
+    assert qps(Path("user.conf"), ["qps=4"], {"qps": 5}) == 5
+    assert resolve(Choices(name), "server").warmup.rate_factor == 0.7
+
+
+def test_a_files_common_keys_outrank_the_sections_of_what_it_extends():
+    name = system("extends: mi300x_x8\nengine: {options: {max_num_seqs: 99}}")
+    engine = resolve(Choices(name), "server").engine
+    assert (engine.options["max_num_seqs"], engine.options["kv_cache_dtype"]) == (99, "fp8")
+
+
+def test_the_mi300x_systems_have_amds_settings():
+    offline, server = (resolve(Choices("mi300x_x8"), scenario) for scenario in ("offline", "server"))
+    assert (offline.engine.options["max_num_seqs"], server.engine.options["max_num_seqs"]) == (2048, 768)
+    assert offline.replicas.count == 8
+    assert offline.engine.env["VLLM_ROCM_USE_AITER"] == "1"
+
+
+@pytest.mark.parametrize("name", shipped_names("systems"))
+def test_every_shipped_system_resolves_and_describes_itself(name):
+    assert resolve(Choices(name), "interactive").description
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("replicas: {cuont: 2}", r"mine.yaml: unknown setting replicas.cuont. Did you mean count\?"),
+        ("server: {qsp: 2}", "server section: unknown setting qsp"),
+        ("qps: fast", "qps = 'fast'"),
+        ("qps: yes", "true or false makes no sense"),
+        ("qps: .inf", "finite"),
+        ("qps: 1\nqps: 2", "line 2: qps is given twice"),
+        ("qps: [1", "mine.yaml, line 1"),
+        ("- 1", "must hold `key: value` lines"),
+        ("format_version: 2", "this tokenrig reads 1"),
+        ("extends: mine.yaml", "extends itself"),
+        ("extends: mi300", "Unknown system 'mi300'"),
+        ("engine: {url: 'http://localhost'}", "url is for the endpoint engine"),
+        ("a: &a [*a]", "levels"),
+        ("a: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
+    ],
+)
+def test_a_bad_system_file_is_refused_by_name_and_cause(text, message):
+    with pytest.raises(InputError, match=message):
+        resolve(Choices(system(text)), "offline")
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"), [("qps", "expected dotted.key=value"), ("qps=-1", "--set qps: qps = -1")]
+)
+def test_a_bad_assignment_is_refused(assignment, message):
+    with pytest.raises(InputError, match=message):
+        resolve(Choices("instant", assignments=[assignment]), "server")
+
+
+def test_changed_keeps_the_rest_and_validates():
+    settings = resolve(Choices("simulated"), "server")
+    options = changed(settings, {"engine.options.max_num_seqs": 5}).engine.options
+    assert options == {**settings.engine.options, "max_num_seqs": 5}
+    with pytest.raises(InputError):
+        changed(settings, {"replicas.count": 0})
+
+
+def test_each_round_is_known_by_its_seeds():
+    assert [round_with_seeds(rules.seeds).name for rules in all_rounds()] == ["v4.1", "v5.0", "v5.1", "v6.0", "v6.1"]
+    assert load_round("6.1").name == "v6.1"
+    with pytest.raises(InputError, match="has no Interactive"):
+        load_round("v4.1").limits_for("interactive")
+
+
+def test_the_default_round_is_the_one_built_into_loadgen():
+    import mlperf_loadgen
+
+    built_in = mlperf_loadgen.TestSettings()
+    built_in.FromConfig("", "llama2-70b-interactive", "Server", 0)
+    rules = load_round(resolve(Choices("instant"), "server").round)
+    assert {name: getattr(built_in, name) for name in rules.seeds.model_dump()} == rules.seeds.model_dump()
+    limits = rules.limits["interactive"]
+    assert (built_in.ttft_latency, built_in.tpot_latency) == (limits.ttft_ms * 1e6, limits.tpot_ms * 1e6)
+    assert built_in.min_duration_ms == rules.min_duration_ms

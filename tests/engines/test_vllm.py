@@ -1,0 +1,128 @@
+import json
+import os
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from harness.config.layers import Choices, resolve
+from harness.engines import vllm_options
+from harness.engines.protocol import EngineSpec
+from harness.errors import InputError
+from harness.files import shipped_names
+from harness.runs.folder import read_samples
+from tests.support import sets, tokenrig
+
+TINY_SHAPE = {
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "vocab_size": 32000,
+    "max_position_embeddings": 4096,
+}
+
+# Checks each value's type and range with vLLM's own config classes, which need no GPU and no model.
+CHECK_WITH_VLLM = """
+import dataclasses, json, sys
+import pydantic, vllm, vllm.config, vllm.envs
+
+owners = [vllm.config.CacheConfig, vllm.config.SchedulerConfig, vllm.config.ParallelConfig, vllm.config.ModelConfig]
+for label, options, env in json.load(sys.stdin):
+    arguments = vllm.EngineArgs(**options)
+    for name, value in options.items():
+        name = {"kv_cache_dtype": "cache_dtype"}.get(name, name)
+        for owner in owners:
+            if field := owner.__pydantic_fields__.get(name):
+                config = {"arbitrary_types_allowed": True}
+                pydantic.TypeAdapter(field.rebuild_annotation(), config=config).validate_python(value)
+    unknown = [name for name in env if name.startswith("VLLM_") and name not in vllm.envs.environment_variables]
+    assert not unknown, (label, unknown)
+print(json.dumps(sorted(field.name for field in dataclasses.fields(vllm.EngineArgs))))
+"""
+
+
+def spec(**options):
+    return EngineSpec(name="vllm", model="model", options=options)
+
+
+def check_with_vllm(cases):
+    env = {**os.environ, "VLLM_TARGET_DEVICE": "cpu"}
+    return subprocess.run(
+        [sys.executable, "-c", CHECK_WITH_VLLM], input=json.dumps(cases), capture_output=True, text=True, env=env
+    )
+
+
+def test_defaults_follow_the_rules():
+    arguments = vllm_options.engine_arguments(spec(max_num_seqs=7, block_size=None))
+    assert arguments["enable_prefix_caching"] is False
+    assert arguments["generation_config"] == "vllm"
+    assert (arguments["max_model_len"], arguments["max_num_seqs"]) == (2048, 7)
+    assert "block_size" not in arguments
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"enable_prefix_caching": True}, "no reuse between queries"),
+        ({"speculative_config": {"method": "ngram"}}, "no speculative decoding"),
+        ({"max_model_len": 1500}, "may need 2048 tokens"),
+        ({"load_format": "dummy"}, "nearly all zero"),
+        ({"data_parallel_size": 8}, "replicas.count"),
+    ],
+)
+def test_options_that_break_a_rule_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        vllm_options.engine_arguments(spec(**options))
+
+
+def test_an_unknown_option_is_refused_before_anything_loads(vllm_installed, tmp_path):
+    outcome = tokenrig("run", "offline", "--system", "h200_x1_rehearsal", *sets("engine.options.max_num_seq=4"))
+    assert outcome.status == 2
+    assert "Did you mean max_num_seqs?" in outcome.stderr
+    assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.slow
+def test_every_shipped_system_suits_the_installed_vllm(vllm_installed):
+    cases = []
+    for system in shipped_names("systems"):
+        for scenario in ("offline", "server", "interactive"):
+            engine = resolve(Choices(system), scenario).engine
+            if engine.name == "vllm":
+                arguments = vllm_options.engine_arguments(msgspec.structs.replace(spec(), options=engine.options))
+                cases.append((f"{system} {scenario}", arguments, engine.env))
+    assert {"mi300x_x1 offline", "mi300x_x8 server", "h200_x1 server"} <= {case[0] for case in cases}
+
+    checked = check_with_vllm(cases)
+    assert checked.returncode == 0, checked.stderr
+    # The quick check reads vLLM's source, and must agree with the class itself.
+    fields = json.loads(checked.stdout.splitlines()[-1])
+    assert vllm_options.option_names(vllm_options.installed_package()) == set(fields)
+    assert "fp9" in check_with_vllm([("bad", {"kv_cache_dtype": "fp9"}, {})]).stderr
+
+
+@pytest.mark.slow
+def test_an_fp8_rehearsal_runs_real_prompts_to_the_tables_lengths(vllm_installed, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(TINY_SHAPE))
+    (tmp_path / "lengths.csv").write_text("prompt_tokens,generated_tokens\n9,5\n9,70\n9,2\n")
+    rows = [{"tok_input": [1, 1, 518, *range(100, 100 + length), 29871]} for length in (3, 20, 11)]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    options = sets("rehearsal.lengths=lengths.csv", "engine.options.dtype=bfloat16", "generation.max_new_tokens=100")
+
+    outcome = tokenrig(
+        "run", "offline", "--system", "demo_vllm", "--model", "config.json", "--dataset", "rows.jsonl",
+        "--samples", 6, "--qps", 1, *options, env={"XDG_CACHE_HOME": str(tmp_path)},
+    )  # fmt: skip
+
+    assert (outcome.status, outcome.result["kind"], outcome.result["submittable"]) == (0, "rehearsal", False)
+    samples = read_samples(outcome.folder)
+    assert sorted(zip(samples.prompt_tokens, samples.output_tokens, strict=True)) == sorted(
+        2 * [(7, 5), (24, 70), (15, 2)]
+    )
+    assert (samples.prefill_s > 0).all()
+    engine = json.loads((outcome.folder / "run.json").read_text())["engines"][0]["details"]
+    assert engine["effective"]["quantization"] == "quark"
+    assert engine["effective"]["enable_prefix_caching"] is False

@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from harness.config.layers import Choices, resolve
+from harness.errors import InputError
+from harness.runs.plan import prepare
+from harness.runs.record import without_secrets
+
+
+def plan(system, scenario="server", *assignments, **flags):
+    return prepare(resolve(Choices(system, assignments=assignments, flags=flags), scenario), dry_run=True)
+
+
+def bars(plan, rule):
+    return [finding.message for finding in plan.bars if finding.rule == rule]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "assignment"),
+    [
+        ("server", "loadgen.ttft_limit_ms=9000"),
+        ("interactive", "loadgen.tpot_limit_ms=200"),
+        ("server", "loadgen.min_duration_ms=60000"),
+        ("offline", "loadgen.min_query_count=100"),
+        ("server", "loadgen.equal_issue=false"),
+        ("offline", "generation.max_new_tokens=512"),
+        ("offline", "generation.min_new_tokens=300"),
+    ],
+)
+def test_a_relaxed_rule_makes_a_full_run_a_trial_and_says_why(scenario, assignment):
+    assert plan("mi300x_x1", scenario).kind == "full"
+    relaxed = plan("mi300x_x1", scenario, assignment)
+    assert relaxed.kind == "trial"
+    assert assignment.partition("=")[0] in bars(relaxed, "relaxed-rule")[0]
+
+
+def test_a_stricter_setting_is_allowed():
+    assert plan("mi300x_x1", "server", "loadgen.ttft_limit_ms=1500", "loadgen.min_duration_ms=900000").kind == "full"
+
+
+def test_the_calibration_file_is_a_trial_of_one_pass(calibration_file):
+    trial = plan("mi300x_x1", dataset=str(calibration_file))
+    assert (trial.kind, trial.loadgen_spec(10).sample_count) == ("trial", 1000)
+    assert "1,000 rows" in bars(trial, "dataset")[0]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "flags", "message"),
+    [
+        ("offline", {"qps": 10_000}, "would prepare 6,610,944 samples"),
+        ("server", {"qps": 0}, "--qps"),
+        ("server", {"qps": float("nan")}, "finite"),
+        ("server", {"samples": 0}, "--samples"),
+        ("server", {"round": "v9"}, "Unknown round"),
+        ("interactive", {"round": "v4.1"}, "no Interactive"),
+        ("server", {"dataset": "absent.pkl"}, "does not exist"),
+    ],
+)
+def test_input_that_would_hang_or_crash_loadgen_is_refused(scenario, flags, message):
+    with pytest.raises(InputError, match=message):
+        plan("instant", scenario, **flags)
+
+
+def test_a_prompt_too_long_for_the_model_is_named():
+    Path("rows.jsonl").write_text("\n".join(json.dumps({"tok_input": [5] * length}) for length in (10, 3500)))
+    with pytest.raises(InputError, match=r"Row 1 of .* 3,500 tokens"):
+        plan("h200_x1_rehearsal", dataset="rows.jsonl")
+
+
+def test_a_rehearsal_takes_both_lengths_from_the_table_and_hides_answers_from_the_engines_settings():
+    def rehearse(answers):
+        Path("lengths.csv").write_text("prompt_tokens,generated_tokens\n" + "".join(f"{9 + n},{n}\n" for n in answers))
+        return plan("h200_x1_rehearsal", "offline", "rehearsal.lengths=lengths.csv", samples=4)
+
+    rehearsal = rehearse([5, 700])
+    workload = rehearsal.inputs.workload
+    assert rehearsal.kind == "rehearsal"
+    assert (workload.prompts.lengths.tolist(), workload.max_tokens.tolist()) == ([14, 709], [5, 700, 5, 700])
+    assert rehearsal.inputs.checkpoint.has_shape_of("llama2-70b")
+    assert rehearse([2, 3]).replicas == rehearsal.replicas
+
+
+def test_secrets_stay_out_of_records():
+    kept = {"max_num_batched_tokens": 5, "tokenizer": "t", "VLLM_ROCM_USE_AITER": "1"}
+    secret = {"HF_TOKEN": "x", "api_key": "x", "AWS_SECRET_ACCESS_KEY": "x", "url": ["http://me:x@host/v1"]}
+    cleaned = without_secrets({**kept, "nested": secret})
+    assert kept.items() <= cleaned.items()
+    assert "x" not in json.dumps(list(cleaned["nested"].values()))

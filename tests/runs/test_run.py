@@ -1,0 +1,166 @@
+"""`tokenrig run` on simulated engines, through real LoadGen and real processes."""
+
+import json
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.audit.detail_log import DETAIL_LOG, read_detail_log
+from harness.config.layers import Choices, resolve
+from harness.rules.rounds import load_round
+from harness.runs.folder import read_samples
+from harness.runs.plan import prepare
+from harness.runs.record import read_record
+from tests.support import COMMAND, logged_answers, sets, tokenrig
+
+
+def instant(scenario, *arguments):
+    return tokenrig("run", scenario, "--system", "instant", *arguments)
+
+
+def test_an_offline_trial_leaves_a_whole_folder():
+    outcome = instant("offline", "--samples", 50, *sets("engine.env.HF_TOKEN=hunter2", "replicas.count=2"))
+
+    result = outcome.result
+    assert (outcome.status, result["passed"], result["submittable"], result["kind"]) == (0, True, False, "simulated")
+    assert result["tokens_per_second"] == pytest.approx(300 * result["samples_per_second"], rel=1e-4)
+    assert (result["ttft_p99_ms"], result["tpot_p99_ms"]) == (None, None)
+    assert "50 samples at a target of" in outcome.stderr
+    assert "not verified by MLCommons" in outcome.stderr
+    record = read_record(outcome.folder)
+    assert (record.format_version, record.status, record.passed) == (1, "finished", True)
+    assert "hunter2" not in (outcome.folder / "run.json").read_text()
+    samples = read_samples(outcome.folder)
+    assert sorted(samples.qsl_index) == list(range(50))
+    assert set(samples.replica) == {0, 1}
+    assert (outcome.folder / "replica_1.log").exists()
+    assert (outcome.folder / "mlperf_log_trace.json").stat().st_size == 0
+
+
+@pytest.mark.parametrize(("scenario", "name", "ttft_ms"), [("server", "v4.1", 2000), ("interactive", "v6.1", 450)])
+def test_loadgen_gets_the_rounds_seeds_and_limits(scenario, name, ttft_ms):
+    Path("user.conf").write_text("\ufeff*.Server.target_qps=123.5 # no spaces\n")
+    outcome = instant(scenario, "--samples", 37, "--round", name, "--user-conf", "user.conf")
+
+    log = read_detail_log(outcome.folder / DETAIL_LOG)
+    assert log.seeds == load_round(name).seeds
+    assert log.values["requested_server_ttft_latency"] == ttft_ms * 10**6
+    assert (log.values["effective_target_qps"], log.values["result_query_count"]) == (123.5, 37)
+    assert outcome.result["ttft_p99_ms"] > 0
+    assert "early-stopping" in outcome.rules("info")
+
+
+@pytest.mark.parametrize("scenario", ["offline", "server"])
+def test_the_accuracy_log_holds_each_answer_as_int32_despite_a_stray_audit_config(scenario):
+    Path("audit.config").write_text("*.*.mode = 2\n*.*.min_query_count = 100\n")
+    Path("rows.jsonl").write_text("\n".join(json.dumps({"tok_input": [1, row + 3]}) for row in range(16)))
+    # Many answers end in one step, and so share one buffer.
+    outcome = instant(scenario, "--mode", "accuracy", "--dataset", "rows.jsonl", "--qps", 1000)
+
+    answers = logged_answers(outcome.folder)
+    assert outcome.status == 0
+    assert sorted(answers) == list(range(16))
+    assert len({answer[0] for answer in answers.values()}) == 16
+    for answer in answers.values():
+        assert answer == [*range(answer[0], answer[0] + 299), 2]
+
+
+def test_test06_logs_100_answers_under_its_audit_config():
+    outcome = instant("server", "--mode", "test06", "--qps", 500)
+    assert outcome.status == 0
+    assert len(json.loads((outcome.folder / "mlperf_log_accuracy.json").read_text())) == 100
+
+
+def test_an_offline_test_that_ends_too_soon_says_which_rate_to_try():
+    outcome = instant("offline", "--qps", 37)
+    assert (outcome.status, outcome.rules()) == (1, {"min-duration"})
+    assert outcome.result["sample_count"] == 24576
+    suggested = float(outcome.message("min-duration").split("--qps ")[1].split(",")[0])
+    assert suggested >= outcome.result["samples_per_second"]
+
+
+def test_an_overloaded_server_fails_with_a_growing_queue_and_a_lower_rate():
+    options = sets("replicas.count=1", "engine.time_scale=50")
+    outcome = tokenrig("run", "server", "--system", "simulated", "--qps", 30, "--samples", 2000, *options)
+    assert outcome.status == 1
+    assert "queue-growing" in outcome.rules("warning")
+    assert float(outcome.message("ttft-limit").split("--qps ")[1].rstrip(".")) < 24
+
+
+def test_300_open_requests_all_reach_the_engine():
+    options = sets("engine.options.cost.overhead_ms=10", "engine.options.answer_tokens=400")
+    samples = read_samples(instant("server", "--samples", 300, "--qps", 3000, *options).folder)
+    assert samples.first_token_s.max() < samples.finished_s.min()
+
+
+def test_without_a_rate_the_warm_up_finds_one_that_makes_offline_long_enough():
+    options = sets("replicas.count=1", "engine.time_scale=100", "qps=null")
+    outcome = tokenrig("run", "offline", "--system", "simulated", "--samples", 8192, *options)
+    assert "Measuring a rate" in outcome.stderr
+    assert 0.7 < outcome.result["target_qps"] / outcome.result["samples_per_second"] < 2
+
+
+def test_a_slow_replica_pulls_less_work():
+    options = sets("replicas.count=2", "engine.time_scale=50", "engine.options.slowdown.1=3",
+                   "engine.options.max_num_seqs=128", "engine.options.max_num_batched_tokens=2048")  # fmt: skip
+    samples = read_samples(tokenrig("run", "offline", "--system", "simulated", "--samples", 1500, *options).folder)
+    counts = samples.replica.value_counts()
+    assert counts[0] > 1.5 * counts[1]
+
+
+def test_the_order_of_work_follows_prompts_and_never_answer_lengths():
+    def order(*assignments):
+        options = sets("dispatch.order=longest_first", "dispatch.backlog_tokens=1", *assignments)
+        samples = read_samples(instant("offline", "--samples", 40, *options).folder)
+        return samples.sort_values("dispatched_s")
+
+    fixed, varied = order(), order("engine.options.answer_tokens=null")
+    assert varied.output_tokens.nunique() > 10
+    assert fixed.prompt_tokens.is_monotonic_decreasing
+    assert fixed.qsl_index.tolist() == varied.qsl_index.tolist()
+
+
+def test_a_terminal_gets_a_live_line_and_a_pipe_does_not():
+    command = [*COMMAND, "run", "server", "--system", "instant", "--samples", "100"]
+    reader, terminal = pty.openpty()
+    process = subprocess.Popen(command, stdout=terminal, stderr=terminal, env={**os.environ, "TERM": "xterm"})
+    os.close(terminal)
+    shown = b""
+    with pytest.raises(OSError, match="Input/output"):
+        while True:
+            shown += os.read(reader, 4096)
+    piped = subprocess.run(command, capture_output=True)
+
+    assert process.wait() == piped.returncode == 0
+    assert shown.count(b"of 100 samples") >= 2
+    assert b"\x1b" not in piped.stdout + piped.stderr
+    assert b"under limit of 2,000 ms" in piped.stdout
+
+
+@pytest.mark.parametrize(
+    ("scenario", "qps", "count"),
+    [
+        ("offline", 37, 24576),
+        ("offline", 40, 49152),
+        ("offline", 80, 73728),
+        ("server", 8.6, 24576),
+        ("server", 83.2, 73728),
+    ],
+)
+def test_the_sample_count_is_known_beforehand(scenario, qps, count):
+    plan = prepare(resolve(Choices("instant"), scenario))
+    assert plan.loadgen_spec(qps).sample_count == count
+
+
+def test_a_dry_run_needs_no_model_dataset_or_gpu(tmp_path):
+    outcome = tokenrig("run", "server", "--system", "mi300x_x8", "--qps", 80, "--dry-run")
+    loadgen, engine = outcome.result["loadgen"], outcome.result["engine"]
+    assert outcome.status == 0
+    assert (loadgen["min_duration_ms"], loadgen["ttft_limit_ms"], loadgen["tpot_limit_ms"]) == (600_000, 2000, 200)
+    assert (loadgen["target_qps"], loadgen["sample_count"]) == (80, 49152)
+    assert (engine["replicas"], engine["options"]["enable_prefix_caching"]) == (8, False)
+    assert (outcome.result["submittable"], "unchecked" in outcome.rules("warning")) == (False, True)
+    assert list(tmp_path.iterdir()) == []
