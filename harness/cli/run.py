@@ -39,6 +39,7 @@ def run(
     round_name: options.Round = None,
     assignments: options.Set = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and show the settings; load nothing.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Split a few steps' time by kind of kernel.")] = False,
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
@@ -50,9 +51,8 @@ def run(
     from harness.runs.plan import prepare
     from harness.runs.session import Session
 
-    choices = options.choices(
-        system, assignments, user_conf, model=model, dataset=dataset, round=round_name, qps=qps, samples=samples
-    )
+    flags = {"model": model, "dataset": dataset, "round": round_name, "qps": qps, "samples": samples}
+    choices = options.choices(system, assignments, user_conf, **flags, profile=profile or None)
     plan = prepare(resolve(choices, scenario.value), mode.value, dry_run=dry_run)
     if dry_run:
         _show_plan(plan, as_json)
@@ -65,6 +65,7 @@ def run(
         **record.model_dump(include={"scenario", "mode", "kind", "system", "round", "passed", "submittable"}),
         **asdict(record.figures),
         "findings": record.findings,
+        "observations": record.observations,
         "folder": folder.absolute(),
     }
     finish(

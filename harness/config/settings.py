@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from harness.config.ranges import TuneSettings
 from harness.rules.rounds import DEFAULT_ROUND, Scenario
 from harness.schema import Strict
 
@@ -98,6 +99,7 @@ class Settings(Strict):
     dataset: str = "sample"
     samples: int | None = Field(default=None, ge=1, le=MAX_SAMPLES)
     qps: float | None = Field(default=None, ge=MIN_QPS, le=MAX_QPS)
+    profile: bool = False
     engine: EngineSettings = EngineSettings()
     replicas: ReplicaSettings = ReplicaSettings()
     dispatch: DispatchSettings = DispatchSettings()
@@ -106,6 +108,7 @@ class Settings(Strict):
     rehearsal: RehearsalSettings | None = None
     warmup: WarmupSettings = WarmupSettings()
     timeouts: TimeoutSettings = TimeoutSettings()
+    tune: TuneSettings = TuneSettings()
 
     @field_validator("round", mode="before")
     @classmethod

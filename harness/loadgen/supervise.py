@@ -17,6 +17,7 @@ from harness.replicas import messages
 from harness.replicas.child import Child
 from harness.replicas.messages import Address, Heartbeat
 from harness.replicas.pool import ReplicaPool
+from harness.reporting.profile import StepProfile
 
 # A replica's next requests arrive up to two steps after it makes room for them.
 _BACKLOG_STEPS = 3
@@ -32,6 +33,8 @@ class Trace:
     samples: list[Sample] = field(default_factory=list)
     # Seconds from the first query, the replica, and what it said.
     heartbeats: list[tuple[float, int, Heartbeat]] = field(default_factory=list)
+    profiling: bool = False
+    profile: StepProfile | None = None
 
 
 def run_test(

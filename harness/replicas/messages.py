@@ -10,6 +10,8 @@ import msgspec
 import zmq
 
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Request
+from harness.reporting.profile import StepProfile
+from harness.reporting.sensors import GpuReading
 
 Socket = zmq.Socket[bytes]
 
@@ -43,6 +45,14 @@ class Drop(_Message):
     """From the supervisor: this test and all earlier ones are over. Answered with Dropped."""
 
     test: int
+
+
+class StartProfile(_Message):
+    """From the supervisor, during a test. Not answered."""
+
+
+class SendProfile(_Message):
+    """From the supervisor, after that test. Answered with Profiled."""
 
 
 class Stop(_Message):
@@ -79,6 +89,13 @@ class Heartbeat(_Message):
     steps: int
     busy_s: float
     cpu_s: float
+    # Time spent on these messages.
+    heartbeats_s: float = 0
+    gpus: list[GpuReading] = []
+
+
+class Profiled(_Message):
+    profile: StepProfile | None
 
 
 class Failed(_Message):
@@ -95,8 +112,8 @@ class Events(_Message):
     events: list[Event]
 
 
-Command = Hello | WarmUp | Drop | Stop | Begin | Work
-Reply = Ready | Warmed | Dropped | Heartbeat | Failed | Begun | Events
+Command = Hello | WarmUp | Drop | StartProfile | SendProfile | Stop | Begin | Work
+Reply = Ready | Warmed | Dropped | Heartbeat | Profiled | Failed | Begun | Events
 
 encode = msgspec.msgpack.encode
 decode_command = msgspec.msgpack.Decoder(Command).decode

@@ -14,6 +14,7 @@ from harness.engines.protocol import EngineInfo, Request
 from harness.errors import Fault, InputError
 from harness.replicas import local, messages
 from harness.replicas.messages import Address, Heartbeat, ReplicaSpec, Socket
+from harness.reporting.profile import StepProfile
 
 AnyReply = TypeVar("AnyReply", bound=messages.Reply)
 
@@ -68,6 +69,15 @@ class ReplicaPool:
         """Have every replica abandon the current test, and wait until each has."""
         commands = [messages.Drop(self._tests)] * len(self.specs)
         self._ask(commands, messages.Dropped, "dropping its work", "stall_s", lambda: None)
+
+    def start_profile(self) -> None:
+        for socket in self._sockets:
+            socket.send(messages.encode(messages.StartProfile()))
+
+    def profile(self) -> StepProfile | None:
+        """The first replica's. All are profiled, so that the test slows them alike."""
+        commands = [messages.SendProfile()] * len(self.specs)
+        return self._ask(commands, messages.Profiled, "summing its profile", "stall_s", lambda: None)[0].profile
 
     def receive(self) -> list[tuple[int, messages.Reply]]:
         """Wait briefly on `poller`, and return what the replicas have said. Raises if one has failed or died."""

@@ -16,6 +16,8 @@ from harness.replicas import gc_control, messages, placement
 from harness.replicas.ledger import Ledger
 from harness.replicas.messages import Address, ReplicaSpec, Socket
 from harness.replicas.warmup import RateMeter
+from harness.reporting.profile import StepProfiler
+from harness.reporting.sensors import Sampler
 
 HEARTBEAT_S = 0.25
 _LAST_WORDS_MS = 2000
@@ -37,7 +39,9 @@ class Worker:
         self._last_dropped_test = -1
         self._meter: RateMeter | None = None
         self._steps = 0
-        self._busy_s = 0.0
+        self._busy_s = self._heartbeats_s = 0.0
+        self._sensors = Sampler()
+        self._profiler = StepProfiler()
         self._next_heartbeat_s = 0.0
 
     def serve(self) -> int:
@@ -63,6 +67,7 @@ class Worker:
         if self._spec.bind_numa and kind.needs_checkpoint:
             cpus = placement.bind_near(placement.gpu_pci_addresses())
         engine = kind.import_module().load(self._spec.engine)
+        self._sensors.start(placement.gpu_pci_addresses if kind.needs_checkpoint else None)
         details = {**engine.info.details, "numa_cpus": cpus, "visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES")}
         self._send(self._supervisor, messages.Ready(msgspec.structs.replace(engine.info, details=details)))
         return engine
@@ -88,6 +93,10 @@ class Worker:
                 case messages.WarmUp(requests):
                     self._meter = RateMeter(requests)
                     self._admit(engine, requests)
+                case messages.StartProfile():
+                    self._profiler.start()
+                case messages.SendProfile():
+                    self._send(sender, messages.Profiled(self._profiler.result()))
                 case messages.Stop():
                     return False
         return True
@@ -105,6 +114,7 @@ class Worker:
         now_s = time.monotonic()
         self._steps += 1
         self._busy_s += now_s - start_s
+        self._profiler.note_step(engine.stats)
         if now_s >= self._next_heartbeat_s:
             self._beat(engine)
 
@@ -118,8 +128,12 @@ class Worker:
                 self._meter = None
 
     def _beat(self, engine: Engine) -> None:
-        self._next_heartbeat_s = time.monotonic() + HEARTBEAT_S
-        self._send(self._supervisor, messages.Heartbeat(engine.stats(), self._steps, self._busy_s, time.process_time()))
+        start_s = time.monotonic()
+        self._next_heartbeat_s = start_s + HEARTBEAT_S
+        counters = (self._steps, self._busy_s, time.process_time(), self._heartbeats_s)
+        heartbeat = messages.Heartbeat(engine.stats(), *counters, self._sensors.take())
+        self._heartbeats_s += time.monotonic() - start_s
+        self._send(self._supervisor, heartbeat)
 
     def _send(self, recipient: bytes, reply: messages.Reply) -> None:
         self._socket.send_multipart([recipient, messages.encode(reply)])

@@ -10,6 +10,7 @@ from rich.text import Text
 from harness.audit.verdict import Figures
 from harness.findings import Finding
 from harness.reporting.console import print_findings
+from harness.reporting.observations import print_observations
 from harness.rules.rounds import LatencyLimits
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def print_record(console: Console, record: "RunRecord", folder: Path, shown: Col
         print_figures(console, record.figures, record.limits, own_limits=own_limits)
     elif record.mode == "accuracy" and record.passed:
         console.print(f"  {record.figures.sample_count:,} answers logged. Score them with: tokenrig score {folder}")
+    print_observations(console, record.observations)
     print_findings(console, [finding for finding in record.findings if finding not in shown])
     console.print(f"Logs: {folder}")
 

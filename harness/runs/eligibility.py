@@ -30,6 +30,8 @@ def _other_inputs(settings: Settings, rules: Round, inputs: Inputs) -> list[Find
     reasons = []
     if settings.samples is not None:
         reasons.append(bar("trial", f"it is a trial of {settings.samples:,} samples"))
+    if settings.profile:
+        reasons.append(bar("profile", "the profiler slows the engine"))
     dataset, checkpoint = inputs.dataset, inputs.checkpoint
     if dataset is not None and dataset.source_sha256 != OFFICIAL_SHA256:
         name = "the built-in, model-written sample" if settings.dataset == "sample" else dataset.name

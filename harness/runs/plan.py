@@ -75,6 +75,8 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
     rules = load_round(settings.round)
     rules.limits_for(settings.scenario)
     kind = engine_kind(settings.engine.name)
+    if settings.profile and not kind.needs_checkpoint:
+        raise InputError(f"--profile has nothing to capture: the {settings.engine.name} engine runs no model here.")
     unchecked = []
     if kind.requires is not None:
         try:

@@ -15,6 +15,7 @@ from harness.data.checkpoint import read_json_object
 from harness.errors import InputError
 from harness.files import write_text
 from harness.findings import Finding
+from harness.reporting.observations import Observations
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
 from harness.runs.eligibility import Kind
 from harness.schema import validate
@@ -64,6 +65,7 @@ class RunRecord(BaseModel):
     figures: Figures = Field(default_factory=Figures)
     limits: LatencyLimits | None
     findings: list[Finding]
+    observations: Observations = Field(default_factory=Observations)
     started_at: datetime
     ended_at: datetime | None = None
     # LoadGen's logs are in real time; this file and samples.parquet are in simulated time.

@@ -16,6 +16,8 @@ from harness.findings import Finding
 from harness.loadgen.supervise import Trace, run_test
 from harness.replicas.pool import ReplicaPool
 from harness.replicas.warmup import brief_requests, typical_requests
+from harness.reporting.observations import observed
+from harness.reporting.profile import is_steady
 from harness.reporting.progress import ProgressView
 from harness.runs.eligibility import bar
 from harness.runs.folder import write_samples
@@ -66,11 +68,16 @@ class Session:
 
             def watch(trace: Trace) -> str | None:
                 self._view.test_progress(trace.progress, spec, plan.time_scale)
+                if plan.settings.profile and not trace.profiling and is_steady(trace, spec.sample_count):
+                    trace.profiling = True
+                    pool.start_profile()
                 return stop_when(trace) if stop_when else None
 
             self._view.test_starting(spec, qps, self._expected_rate(plan, qps) * plan.time_scale)
             with self._view.activity("Running"):
                 reason = run_test(pool, spec, workload, plan.settings.dispatch, folder, trace, watch)
+            if trace.profiling:
+                trace.profile = pool.profile()
             if reason is not None:
                 return self._end(record, folder, trace, "stopped", Finding.error("stopped", reason))
             verdict = judge_run(plan, spec, folder, trace.samples)
@@ -118,6 +125,7 @@ class Session:
             if replica.log_path.parent != folder and replica.log_path.exists():
                 shutil.copy(replica.log_path, folder)
         record = record.updated(status=status, findings=[*findings, *record.findings], ended_at=now())
+        record = observed(record, trace, folder)
         record.write(folder)
         return record
 
