@@ -1,4 +1,4 @@
-"""The main job on a GPU, with one model load: Offline, a short Offline test repeated for noise, and Server."""
+"""The main job on a GPU, with one model load: Offline, Server, a short test repeated for noise, and a profile."""
 
 import argparse
 from dataclasses import replace
@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], dest="assignments")
     parser.add_argument("--offline-samples", type=int, default=2478)
     parser.add_argument("--noise-samples", type=int, default=128)
-    parser.add_argument("--server-samples", type=int, default=2100)
+    parser.add_argument("--server-samples", type=int, default=2200)
     arguments = parser.parse_args()
 
     keep_libraries_private()
@@ -35,6 +35,7 @@ def main() -> None:
     # A low output cap spares the long tail; the context keeps its size, so that the engine is not reloaded.
     short = changed(offline, {"samples": arguments.noise_samples, "generation.max_new_tokens": 32})
     tests = {"offline": offline, "server": server} | {f"noise-{number}": short for number in range(NOISE_REPEATS)}
+    tests["profile"] = changed(short, {"samples": 2 * arguments.noise_samples, "profile": True})
     plans = {name: prepare(settings) for name, settings in tests.items()}
     view = ProgressView(make_console())
     with Session(view) as session:

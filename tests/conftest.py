@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -6,6 +7,8 @@ from harness.environment import keep_libraries_private
 from tests.support import CALIBRATION, DEMO_MODEL, SHARED_DATA, need
 
 keep_libraries_private()
+# OpenMP's threads spin while they wait, which makes a CPU engine many times slower on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ class Child:
                     stdout=log,
                     stderr=log,
                     env=environment,
-                    start_new_session=True,
+                    process_group=0,
                 )
         except OSError as error:
             raise Fault(f"Cannot start {module} with its log at {log_path}: {error.strerror}.") from None
@@ -48,7 +48,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            process_group=0,
         )
         # Until the job arrives the child does nothing, and without it the child exits.
         assert self._process.stdin is not None

@@ -30,29 +30,26 @@ import dataclasses, json, sys
 import pydantic, vllm, vllm.config, vllm.envs
 
 owners = [vllm.config.CacheConfig, vllm.config.SchedulerConfig, vllm.config.ParallelConfig, vllm.config.ModelConfig]
+refused = {}
 for label, options, env in json.load(sys.stdin):
-    arguments = vllm.EngineArgs(**options)
-    for name, value in options.items():
-        name = {"kv_cache_dtype": "cache_dtype"}.get(name, name)
+    try:
+        vllm.EngineArgs(**options)
+        vllm.config.CacheConfig(cache_dtype=options.get("kv_cache_dtype", "auto"))
         for owner in owners:
-            if field := owner.__pydantic_fields__.get(name):
-                config = {"arbitrary_types_allowed": True}
-                pydantic.TypeAdapter(field.rebuild_annotation(), config=config).validate_python(value)
-    unknown = [name for name in env if name.startswith("VLLM_") and name not in vllm.envs.environment_variables]
-    assert not unknown, (label, unknown)
-print(json.dumps(sorted(field.name for field in dataclasses.fields(vllm.EngineArgs))))
+            for name in options.keys() & owner.__pydantic_fields__.keys():
+                annotation = owner.__pydantic_fields__[name].rebuild_annotation()
+                pydantic.TypeAdapter(annotation).validate_python(options[name])
+        for name in env:
+            if name.startswith("VLLM_"):
+                vllm.envs.environment_variables[name]
+    except (TypeError, ValueError, KeyError) as error:
+        refused[label] = repr(error)
+print(json.dumps([refused, [field.name for field in dataclasses.fields(vllm.EngineArgs)]]))
 """
 
 
 def spec(**options):
     return EngineSpec(name="vllm", model="model", options=options)
-
-
-def check_with_vllm(cases):
-    env = {**os.environ, "VLLM_TARGET_DEVICE": "cpu"}
-    return subprocess.run(
-        [sys.executable, "-c", CHECK_WITH_VLLM], input=json.dumps(cases), capture_output=True, text=True, env=env
-    )
 
 
 def test_defaults_follow_the_rules():
@@ -96,12 +93,24 @@ def test_every_shipped_system_suits_the_installed_vllm(vllm_installed):
                 cases.append((f"{system} {scenario}", arguments, engine.env))
     assert {"mi300x_x1 offline", "mi300x_x8 server", "h200_x1 server"} <= {case[0] for case in cases}
 
-    checked = check_with_vllm(cases)
-    assert checked.returncode == 0, checked.stderr
+    spoiled = [
+        ("old option", {"num_scheduler_steps": 11}, {}),
+        ("unknown dtype", {"kv_cache_dtype": "fp9"}, {}),
+        ("out of range", {"gpu_memory_utilization": 1.5}, {}),
+        ("old variable", {}, {"VLLM_FP8_PADDING": "1"}),
+    ]
+
+    output = subprocess.check_output(
+        [sys.executable, "-c", CHECK_WITH_VLLM],
+        input=json.dumps(cases + spoiled),
+        text=True,
+        env={**os.environ, "VLLM_TARGET_DEVICE": "cpu"},
+    )
+
+    refused, fields = json.loads(output.splitlines()[-1])
+    assert list(refused) == [case[0] for case in spoiled], refused
     # The quick check reads vLLM's source, and must agree with the class itself.
-    fields = json.loads(checked.stdout.splitlines()[-1])
     assert vllm_options.option_names(vllm_options.installed_package()) == set(fields)
-    assert "fp9" in check_with_vllm([("bad", {"kv_cache_dtype": "fp9"}, {})]).stderr
 
 
 @pytest.mark.slow
