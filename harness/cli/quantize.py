@@ -1,0 +1,51 @@
+"""`tokenrig quantize`."""
+
+from typing import Annotated
+
+import typer
+
+from harness.cli import options
+from harness.cli.output import finish
+from harness.reporting.console import make_console
+
+
+def quantize(
+    recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="fp8, awq-int4, rtn-int4 or a YAML file.")] = "fp8",
+    system: options.System = "demo",
+    model: options.Model = None,
+    dataset: Annotated[
+        str | None, typer.Option(help="Calibration rows. By default MLPerf's, which `tokenrig data` fetches.")
+    ] = None,
+    samples: Annotated[int | None, typer.Option(help="Calibrate on this many rows. By default the recipe's.")] = None,
+    round_name: options.Round = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any key of the recipe. Repeatable.")
+    ] = None,
+    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run the model's own code.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, and estimate memory and disk.")] = False,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make an FP8 or 4-bit checkpoint with Quark, and audit it against its source."""
+    from harness.config.layers import resolve
+    from harness.reporting.progress import ProgressView
+    from harness.rules.rounds import load_round
+    from quantize import summary, supervise
+    from quantize.plan import Request, prepare, source_of
+    from quantize.recipe import load_recipe
+
+    recipe_name, values = load_recipe(recipe, assignments or (), samples)
+    settings = resolve(options.choices(system, None, round=round_name), "offline")
+    source = model or source_of(settings)
+    plan = prepare(Request(source, dataset, recipe_name, values, load_round(settings.round), out, trust_remote_code))
+    if dry_run:
+        finish(summary.result(plan, None), lambda console: summary.print_plan(console, plan), as_json=as_json)
+    view = ProgressView(make_console(stderr=True))
+    summary.print_plan(view.console, plan)
+    manifest = supervise.quantize(plan, view)
+    finish(
+        summary.result(plan, manifest),
+        lambda console: summary.print_result(console, plan, manifest),
+        as_json=as_json,
+        passed=manifest.audit.passed,
+    )

@@ -1,0 +1,111 @@
+"""The GPUs that an engine would find, and whether they have room. Opens no GPU context."""
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.findings import Finding
+from harness.folders import format_bytes
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    total_bytes: int
+    free_bytes: int
+    uuid: str = ""
+
+
+def visible_gpus(env: Mapping[str, str], root: Path = Path("/")) -> list[Gpu]:
+    """Numbered as the engine will number them."""
+    if amd := _amd_gpus(root):
+        amd = _chosen(amd, env.get("ROCR_VISIBLE_DEVICES"))
+        return _chosen(amd, env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES")))
+    return _chosen(_nvidia_gpus(), env.get("CUDA_VISIBLE_DEVICES"))
+
+
+def check_gpus(gpus: Sequence[Gpu], devices: Sequence[int], weight_bytes_each: int, share: float) -> list[Finding]:
+    """`devices` has a GPU once for each replica on it, and a replica claims `share` of its memory."""
+    if max(devices) >= len(gpus):
+        message = (
+            f"The system needs {max(devices) + 1} GPU(s), and {len(gpus)} are visible. Choose the --system that "
+            "matches this machine. Otherwise check the driver and the *_VISIBLE_DEVICES variables; ROCm also needs "
+            "access to /dev/kfd and /dev/dri, which `make docker-run` passes in."
+        )
+        return [Finding.error("gpus", message)]
+    findings = []
+    for device in sorted(set(devices)):
+        gpu, replicas = gpus[device], devices.count(device)
+        claim_bytes = gpu.total_bytes * share
+        if weight_bytes_each > (claim_bytes or gpu.total_bytes):
+            message = (
+                f"GPU {device} ({gpu.name}) offers {format_bytes(claim_bytes or gpu.total_bytes)}, and the weights "
+                f"alone take {format_bytes(weight_bytes_each)}. Quantize the model, or raise "
+                "engine.options.tensor_parallel_size; `tokenrig plan` shows what fits."
+            )
+            findings.append(Finding.error("gpu-memory", message))
+        elif (needed_bytes := (claim_bytes or weight_bytes_each) * replicas) > gpu.free_bytes:
+            message = (
+                f"GPU {device} ({gpu.name}) has {format_bytes(gpu.free_bytes)} free of "
+                f"{format_bytes(gpu.total_bytes)}, and the engine claims {format_bytes(needed_bytes)}. End what "
+                "else is using it, or lower engine.options.gpu_memory_utilization."
+            )
+            findings.append(Finding.error("gpu-memory", message))
+    return findings
+
+
+def _amd_gpus(root: Path) -> list[Gpu]:
+    """From the kernel's own files, which need no ROCm library. ROCm counts the nodes that it may open, in order."""
+    gpus = []
+    nodes = (root / "sys/class/kfd/kfd/topology/nodes").glob("[0-9]*")
+    for node in sorted(nodes, key=lambda node: int(node.name)) if _can_open(root / "dev/kfd") else ():
+        # A container may not read the nodes of GPUs that it was not given.
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            properties = dict(line.split() for line in (node / "properties").read_text().splitlines())
+            render = f"renderD{properties['drm_render_minor']}"
+            if int(properties["simd_count"]) and _can_open(root / "dev/dri" / render):
+                gpus.append(_amd_gpu(root / "sys/class/drm" / render / "device", node, properties))
+    return gpus
+
+
+def _amd_gpu(device: Path, node: Path, properties: Mapping[str, str]) -> Gpu:
+    name = (device / "product_name").read_text().strip() if (device / "product_name").exists() else ""
+    if (device / "mem_info_vram_total").exists():
+        total, used = (int((device / f"mem_info_vram_{part}").read_text()) for part in ("total", "used"))
+    else:  # a partition of a GPU
+        bank = dict(line.split() for line in (node / "mem_banks/0/properties").read_text().splitlines())
+        total, used = int(bank["size_in_bytes"]), 0
+    return Gpu(name or "AMD GPU", total, total - used, f"GPU-{int(properties.get('unique_id', 0)):016x}")
+
+
+def _nvidia_gpus() -> list[Gpu]:
+    try:
+        import pynvml as nvml
+
+        nvml.nvmlInit()
+        handles = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
+        return [
+            Gpu(nvml.nvmlDeviceGetName(gpu), memory.total, memory.free, nvml.nvmlDeviceGetUUID(gpu))
+            for gpu, memory in zip(handles, map(nvml.nvmlDeviceGetMemoryInfo, handles), strict=True)
+        ]
+    except Exception:  # no library, no driver or no permission, each with a class of its own
+        return []
+
+
+def _chosen(gpus: list[Gpu], listed: str | None) -> list[Gpu]:
+    """Entries are numbers or the starts of UUIDs, and the first that names no GPU ends the list."""
+    if listed is None:
+        return gpus
+    chosen = []
+    for entry in map(str.strip, listed.split(",")):
+        named = (gpu for index, gpu in enumerate(gpus) if entry == str(index) or (entry and gpu.uuid.startswith(entry)))
+        if (gpu := next(named, None)) is None:
+            break
+        chosen.append(gpu)
+    return chosen
+
+
+def _can_open(device: Path) -> bool:
+    return os.access(device, os.R_OK | os.W_OK)

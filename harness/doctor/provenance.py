@@ -1,0 +1,38 @@
+"""What a checkpoint's manifest says of its calibration and its audit."""
+
+from harness.data.checkpoint import Checkpoint
+from harness.data.manifest import MANIFEST_FILE, Calibration, read_manifest
+from harness.findings import Finding
+
+
+def other_calibration(calibration: Calibration | None) -> str | None:
+    """Why the closed division would refuse a checkpoint, worded to follow "the checkpoint is"."""
+    if calibration is None or calibration.is_official:
+        return None
+    return (
+        f"calibrated on {calibration.dataset}, and the closed division allows only MLPerf's 1,000 calibration rows "
+        "(`tokenrig data` fetches them)"
+    )
+
+
+def check_provenance(checkpoint: Checkpoint) -> list[Finding]:
+    manifest = read_manifest(checkpoint.folder)
+    if manifest is None:
+        if not checkpoint.config.get("quantization_config"):
+            return []
+        message = (
+            f"{checkpoint.folder} is quantized and has no {MANIFEST_FILE}, so its calibration data is unknown. "
+            "For the closed division, confirm that it was MLPerf's 1,000 rows, or use `tokenrig quantize`."
+        )
+        return [Finding.warning("calibration-unknown", message)]
+    findings = []
+    if manifest.fingerprint != checkpoint.fingerprint:
+        message = (
+            f"The weights or config.json in {checkpoint.folder} have changed since {MANIFEST_FILE} was written, so "
+            "its account of them may not hold. Copy the checkpoint again, or quantize again."
+        )
+        findings.append(Finding.warning("manifest", message))
+    if not manifest.audit.passed:
+        message = f"{checkpoint.folder} failed its quick audit; {MANIFEST_FILE} has the figures. Quantize again."
+        findings.append(Finding.warning("quick-audit", message))
+    return findings

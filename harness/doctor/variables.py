@@ -1,0 +1,34 @@
+"""`VLLM_*` variables that the installed vLLM would ignore."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from harness.engines.vllm_retired import advice_on_variable
+from harness.errors import suggest
+from harness.findings import Finding
+
+
+@cache
+def variable_names(package: Path) -> frozenset[str]:
+    """The keys of `environment_variables`, read from its source, since importing vLLM takes ten seconds or more."""
+    source = (package / "envs.py").read_text(encoding="utf-8").partition("\nenvironment_variables")[2]
+    return frozenset(re.findall(r'^    "(\w+)":', source, re.MULTILINE))
+
+
+def check_variables(
+    from_system: Mapping[str, str], from_shell: Mapping[str, str], package: Path | None
+) -> list[Finding]:
+    """Without vLLM, only the variables known to be gone are reported."""
+    known = variable_names(package) if package else frozenset()
+    findings = []
+    for name in sorted({*from_system, *from_shell} - known):
+        advice = advice_on_variable(name)
+        if name.upper().startswith("VLLM_") and (advice or known):
+            where = f"engine.env.{name}" if name in from_system else f"{name}, in the environment,"
+            message = (
+                f"{where} does nothing: vLLM does not read it. {advice or suggest(name, known).strip() or 'Remove it.'}"
+            )
+            findings.append(Finding.warning("ignored-variable", message))
+    return findings

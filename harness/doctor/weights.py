@@ -1,0 +1,94 @@
+"""Whether a checkpoint's files are all there, going by its index and tensor headers."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.data.checkpoint import Checkpoint, read_json_object, read_safetensors_header
+from harness.errors import InputError
+from harness.findings import Finding
+
+_INDEX = "model.safetensors.index.json"
+_SHARD = re.compile(r"(.*-)(\d{5})(-of-(\d{5})\.(?:safetensors|bin))")
+_LAYER = re.compile(r"model\.layers\.(\d+)\.")
+_AGAIN = "Download or copy the checkpoint again."
+
+
+@dataclass(frozen=True)
+class Tensor:
+    dtype: str
+    shape: tuple[int, ...]
+    file: Path
+    start: int
+    bytes: int
+
+
+def read_tensors(checkpoint: Checkpoint) -> tuple[dict[str, Tensor], list[Finding]]:
+    """Every tensor in the safetensors files, and what is wrong with those files."""
+    findings, tensors = [], {}
+    try:
+        listed = _listed_tensors(checkpoint.folder)
+    except InputError as error:
+        return {}, [Finding.error("checkpoint-index", str(error))]
+    present = {path.name for path in checkpoint.weight_files if path.exists()}
+    expected = set(listed.values()) or _siblings(present)
+    if missing := sorted(expected - present):
+        message = f"{checkpoint.folder} lacks {len(missing)} of its {len(expected)} shards: {name_some(missing)}."
+        findings.append(Finding.error("missing-shard", f"{message} {_AGAIN}"))
+    elif not present:
+        findings.append(Finding.error("missing-shard", f"{checkpoint.folder} has no weights. {_AGAIN}"))
+    for name in sorted(present & expected if listed else present):
+        if name.endswith(".safetensors"):
+            try:
+                tensors |= _tensors_in(checkpoint.folder / name)
+            except InputError as error:
+                findings.append(Finding.error("damaged-shard", str(error)))
+    if not findings:
+        findings = _missing_tensors(checkpoint, listed, tensors)
+    return tensors, findings
+
+
+def name_some(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _listed_tensors(folder: Path) -> dict[str, str]:
+    if not (folder / _INDEX).exists():
+        return {}
+    listed = read_json_object(folder / _INDEX).get("weight_map")
+    if not isinstance(listed, dict) or not all(isinstance(file, str) for file in listed.values()):
+        raise InputError(f"{folder / _INDEX} has no weight_map from tensors to files. {_AGAIN}")
+    return listed
+
+
+def _siblings(names: set[str]) -> set[str]:
+    """A shard's name tells how many there are."""
+    sets = {(match[1], match[3], int(match[4])) for name in names if (match := _SHARD.fullmatch(name))}
+    return {f"{start}{number:05}{end}" for start, end, count in sets for number in range(1, count + 1)}
+
+
+def _tensors_in(path: Path) -> dict[str, Tensor]:
+    header, data_start = read_safetensors_header(path)
+    try:
+        return {
+            name: Tensor(str(entry["dtype"]), tuple(map(int, entry["shape"])), path, data_start + start, end - start)
+            for name, entry in header.items()
+            for start, end in [entry["data_offsets"]]
+        }
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"{path} has a damaged header. {_AGAIN}") from None
+
+
+def _missing_tensors(checkpoint: Checkpoint, listed: dict[str, str], tensors: dict[str, Tensor]) -> list[Finding]:
+    if missing := [f"{name} in {file}" for name, file in listed.items() if name not in tensors]:
+        message = f"{checkpoint.folder / _INDEX} lists tensors that are not there: {name_some(missing)}. {_AGAIN}"
+        return [Finding.error("missing-tensor", message)]
+    found = {int(match[1]) for name in tensors if (match := _LAYER.match(name))}
+    layers = checkpoint.config.get("num_hidden_layers")
+    if found and isinstance(layers, int) and len(found) < layers:
+        message = (
+            f"{checkpoint.folder} has tensors for {len(found)} layers, and its config.json says {layers}. "
+            f"An engine may fill the rest with random values. {_AGAIN}"
+        )
+        return [Finding.error("missing-tensor", message)]
+    return []

@@ -1,0 +1,65 @@
+"""A checkpoint's ONNX form: where it is kept, and how it is made."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+from harness.data.checkpoint import Checkpoint
+from harness.errors import Fault, InputError
+from harness.files import cache_folder
+from harness.folders import replacing_folder
+
+# ONNX Runtime's execution providers; dml is DirectML.
+Provider = Literal["cpu", "cuda", "dml"]
+
+GENAI_CONFIG = "genai_config.json"
+
+
+def folder_in(checkpoint_folder: Path, provider: Provider) -> Path:
+    return checkpoint_folder / "onnx" / provider
+
+
+def find_or_convert(checkpoint_folder: Path, provider: Provider, trust_remote_code: bool) -> Path:
+    """A model that `quantize` did not convert for this provider is converted once, into the cache."""
+    for folder in (checkpoint_folder, folder_in(checkpoint_folder, provider)):
+        if (folder / GENAI_CONFIG).exists():
+            return folder
+    folder = cache_folder() / "onnx" / f"{Checkpoint('', checkpoint_folder).fingerprint[:32]}-{provider}"
+    if not folder.exists():
+        try:
+            convert(checkpoint_folder, folder, provider, trust_remote_code)
+        except Fault:
+            if not folder.exists():  # or else another replica was quicker
+                raise
+    return folder
+
+
+def precision(checkpoint: Checkpoint, provider: Provider) -> str:
+    quantization = checkpoint.config.get("quantization_config")
+    if quantization is None:
+        return "fp32" if provider == "cpu" else "fp16"
+    if "fp8" in str(quantization):
+        raise InputError(
+            f"{checkpoint.folder} is an FP8 checkpoint, which ONNX Runtime GenAI cannot run. Use the vllm engine, "
+            "or `tokenrig quantize --recipe awq-int4`."
+        )
+    return "int4"
+
+
+def convert(checkpoint_folder: Path, out: Path, provider: Provider, trust_remote_code: bool) -> None:
+    """With ONNX Runtime GenAI's model builder, which takes Quark's 4-bit weights as they are."""
+    weights = precision(Checkpoint("", checkpoint_folder), provider)
+    options = ["hf_token=false", f"hf_remote={str(trust_remote_code).lower()}", "prune_lm_head=true"]
+    if weights == "int4":
+        # The builder would round lm_head to 4 bits too, though the checkpoint leaves it whole.
+        options.append("matmul_mixed_precision=last_matmul:int8")
+    with replacing_folder(out) as folder:
+        command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", weights, "-e", provider]
+        command += ["-i", str(checkpoint_folder), "-o", str(folder), "-c", str(folder / "cache")]
+        builder = subprocess.run([*command, "--extra_options", *options], stderr=subprocess.PIPE, check=False)
+        if builder.returncode != 0:
+            errors = builder.stderr.decode(errors="replace")
+            print(errors, file=sys.stderr)
+            last_line = errors.strip().rpartition("\n")[2][:300]
+            raise Fault(f"ONNX Runtime's model builder ended with status {builder.returncode}: {last_line}")

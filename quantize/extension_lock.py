@@ -1,0 +1,27 @@
+"""Quark compiles an extension on import, behind a lock file that PyTorch waits on for ever if its owner is killed."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.files import cache_folder
+
+
+@contextmanager
+def compiling(fallback: Path) -> Iterator[None]:
+    """Holds a lock that ends with its process, so that any of PyTorch's found meanwhile is stale."""
+    folder = cache_folder() / "quark"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        guard = (folder / "guard").open("w")
+    except OSError:  # a read-only home, as in some containers
+        folder = fallback
+        guard = (folder / "guard").open("w")
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
+    with guard:
+        fcntl.flock(guard, fcntl.LOCK_EX)
+        for stale in folder.glob("*/lock"):
+            stale.unlink()
+        yield

@@ -1,0 +1,158 @@
+"""Check everything that can be checked before the weights load, and fix what a quantization will do."""
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.config.settings import Settings
+from harness.data.checkpoint import Checkpoint, find_checkpoint
+from harness.data.dataset import NAMED_FILES, Dataset, read_dataset
+from harness.data.manifest import Calibration, Manifest, read_manifest
+from harness.doctor.provenance import other_calibration
+from harness.doctor.weights import read_tensors
+from harness.errors import InputError, require
+from harness.findings import Finding
+from harness.folders import free_bytes
+from harness.rules.rounds import Round
+from quantize import resources, texts
+from quantize.job import Passage
+from quantize.recipe import Recipe
+from quantize.workspace import Workspace
+
+CHECKPOINTS = Path("checkpoints")
+# Those that have Llama's layers under Llama's names.
+MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
+# By the start of the name under checkpoints/ that the built-in systems use.
+_ORIGINALS = {
+    "llama2-70b": "meta-llama/Llama-2-70b-chat-hf",
+    "smollm2-135m-instruct": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    dataset: str | None
+    recipe_name: str
+    recipe: Recipe
+    rules: Round
+    out: Path | None
+    trust_remote_code: bool = False
+
+
+@dataclass(frozen=True)
+class QuantizePlan:
+    request: Request
+    source: Checkpoint
+    source_dtype: str
+    recipe: Recipe
+    out: Path
+    calibration: Calibration | None
+    calibration_rows: list[list[int]]
+    passages: list[Passage]
+    estimate: resources.Estimate
+    # The same for attempts that would export the same weights and audit them alike.
+    identity: str
+    # Set where `out` already holds this very result.
+    finished: Manifest | None
+    findings: list[Finding]
+
+
+def source_of(settings: Settings) -> str:
+    """A system's model, or the original from which the checkpoint that it runs is made."""
+    if settings.model is None:
+        raise InputError(f"The system {settings.system} names no model. Give one with --model.")
+    path = Path(settings.model)
+    originals = (source for label, source in _ORIGINALS.items() if path.name.startswith(f"{label}-"))
+    return next(originals, settings.model) if path.parent == CHECKPOINTS else settings.model
+
+
+def prepare(request: Request) -> QuantizePlan:
+    """Raises InputError for anything unusable, and for a machine that is too small."""
+    for module in ("quark", "accelerate"):
+        require(module, "quantize", "Quantizing")
+    if request.recipe.onnx:
+        require("onnxruntime_genai", "onnx", "Converting for ONNX Runtime (skip it with --set onnx=[])")
+    # The dataset comes first, so that a bad one is refused before a model is downloaded.
+    dataset = read_dataset(request.dataset) if request.dataset else None
+    source = find_checkpoint(request.model)
+    shape = _shape_of(source)
+    recipe = request.recipe.fitted_to(shape.input_widths)
+    is_benchmark_model = source.has_shape_of(request.rules.model)
+    dataset = dataset or _default_dataset(must_be_official=is_benchmark_model and recipe.needs_calibration)
+    label = request.rules.model if is_benchmark_model else _label(request.model)
+    out = (request.out or CHECKPOINTS / f"{label}-{request.recipe_name}").expanduser().resolve()
+
+    context_tokens = source.config.get("max_position_embeddings") or recipe.length
+    prompts = texts.encode_prompts(dataset, source, request.trust_remote_code)
+    rows, calibration = [], None
+    if recipe.needs_calibration:
+        rows, calibration = texts.calibration_rows(dataset, prompts, recipe, context_tokens)
+    passages = texts.audit_passages(
+        dataset, prompts, source, recipe.audit_samples, context_tokens, request.trust_remote_code
+    )
+    exported = recipe.model_dump(exclude={"onnx", "expected_perplexity_ratio"})
+    parts = [source.fingerprint, exported, rows, [passage.ids for passage in passages]]
+    identity = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    finished = _finished(out, source, recipe, calibration)
+    machine = resources.Machine(resources.free_gpu_bytes(), resources.free_host_bytes(), free_bytes(out))
+    estimate = resources.estimate(shape, recipe, sum(map(len, rows)), machine)
+    written_bytes = estimate.quantized_bytes if Workspace.beside(out).holds_export_of(identity) else 0
+    if finished is None and (problems := resources.shortfalls(estimate, machine, out, written_bytes)):
+        raise InputError("\n".join(problems))
+    findings = []
+    if reason := other_calibration(calibration):
+        findings.append(Finding.warning("calibration", f"Not submittable: the checkpoint is {reason}."))
+    return QuantizePlan(
+        request, source, shape.dtype, recipe, out, calibration, rows, passages, estimate, identity, finished, findings
+    )
+
+
+def _shape_of(source: Checkpoint) -> resources.Shape:
+    if source.config.get("quantization_config"):
+        raise InputError(f"{source.folder} is already quantized. Give --model the FP16 or BF16 original.")
+    if (model_type := source.config.get("model_type")) not in MODEL_TYPES:
+        raise InputError(
+            f"{source.folder} has model_type {model_type!r}; the recipes are for {', '.join(MODEL_TYPES)}."
+        )
+    tensors, findings = read_tensors(source)
+    if findings:
+        raise InputError("\n".join(finding.message for finding in findings))
+    if not tensors:
+        raise InputError(
+            f"{source.folder} has no safetensors files, and other formats can run code. If you trust it, load it "
+            "with transformers and call save_pretrained."
+        )
+    return resources.Shape.of(tensors, source.folder)
+
+
+def _default_dataset(must_be_official: bool) -> Dataset:
+    """Hours on the benchmark's model are never spent on the built-in sample by accident."""
+    return read_dataset("calibration" if must_be_official or NAMED_FILES["calibration"].exists() else "sample")
+
+
+def _label(model: str) -> str:
+    return re.sub(r"[^\w.]+", "-", Path(os.path.normpath(Path(model).absolute())).name.lower())
+
+
+def _finished(out: Path, source: Checkpoint, recipe: Recipe, calibration: Calibration | None) -> Manifest | None:
+    """None if `out` is free. Anything in it, other than this very result, is refused."""
+    if os.path.ismount(out):
+        raise InputError(f"{out} is a mount point, which cannot appear whole. Give --out a new folder inside it.")
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return None
+    manifest = read_manifest(out)
+    if (
+        manifest is not None
+        and manifest.source.fingerprint == source.fingerprint
+        and manifest.settings == recipe.model_dump(mode="json")
+        and (manifest.calibration and manifest.calibration.ids_sha256) == (calibration and calibration.ids_sha256)
+        and manifest.fingerprint == Checkpoint(str(out), out).fingerprint
+    ):
+        return manifest
+    holds = "holds another checkpoint" if manifest else "is not empty" if out.is_dir() else "is a file"
+    raise InputError(f"{out} {holds}, and is never overwritten. Remove it, or choose another --out.")

@@ -1,0 +1,111 @@
+"""What to do to a model: a YAML file, checked and fitted to the model's shape."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from harness.engines.onnx_model import Provider
+from harness.errors import InputError, suggest
+from harness.files import parse_yaml, read_yaml
+from harness.schema import Strict, validate
+
+RECIPE_FORMAT_VERSION = 1
+_BUILT_IN = Path(__file__).with_name("recipes")
+_GROUP_SIZES = (128, 64, 32)
+
+
+class Recipe(Strict):
+    weights: Literal["fp8", "int4"]
+    activations: Literal["fp8"] | None = None
+    kv_cache: Literal["fp8"] | None = None
+    awq: bool = False
+    # None takes the largest that divides the model's widths.
+    group_size: Literal[32, 64, 128] | None = None
+    samples: int = Field(default=1000, ge=1, le=100_000)
+    length: int = Field(default=1024, ge=8, le=131_072)
+    audit_samples: int = Field(default=16, ge=1, le=10_000)
+    expected_perplexity_ratio: float = Field(default=1.05, ge=1)
+    onnx: tuple[Provider, ...] = ()
+
+    @model_validator(mode="after")
+    def _be_runnable(self) -> Self:
+        if self.weights == "fp8" and (self.activations is None or self.awq or self.group_size or self.onnx):
+            raise ValueError("fp8 weights go with `activations: fp8`, and not with awq, group_size or onnx")
+        if self.weights == "int4" and (self.activations or self.kv_cache):
+            raise ValueError("int4 is for weights alone, so activations and kv_cache must be left out")
+        return self
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.awq or self.activations is not None
+
+    def fitted_to(self, input_widths: Sequence[int]) -> "Recipe":
+        """With the group size settled. A group must not straddle two rows of a weight matrix."""
+        if self.weights != "int4":
+            return self
+        fitting = [size for size in _GROUP_SIZES if not any(width % size for width in input_widths)]
+        widths = ", ".join(map(str, sorted(set(input_widths))))
+        if not fitting:
+            raise InputError(f"No group size (128, 64 or 32) divides this model's widths, {widths}. Use --recipe fp8.")
+        if self.group_size not in (None, *fitting):
+            raise InputError(
+                f"group_size {self.group_size} does not divide this model's widths, {widths}; {fitting[0]} does."
+            )
+        return self.model_copy(update={"group_size": self.group_size or fitting[0]})
+
+    def describe(self) -> str:
+        """For the manifest, and through it the submission's calibration notes."""
+        if self.weights == "int4":
+            text = (
+                "Post-training quantization with AMD Quark. The weights of every linear layer but lm_head are "
+                f"unsigned 4-bit integers, with a scale and a zero point for each group of {self.group_size}, "
+                "taken from the group's minimum and maximum."
+            )
+            if self.awq:
+                text += (
+                    " Before rounding, activation-aware weight quantization (AWQ) rescales the input channels "
+                    "and clips each group, so as to minimize each layer's output error on the calibration tokens."
+                )
+            return text + " Activations and the KV cache are not quantized. There is no retraining."
+        text = (
+            "Post-training quantization with AMD Quark. The weights and inputs of every linear layer but lm_head "
+            "are FP8 (e4m3), symmetric, with one static scale a tensor: its largest magnitude divided by 448, "
+            "taken over the calibration prompts for inputs. The Q, K and V projections share one weight scale, "
+            "as do the gate and up projections."
+        )
+        if self.kv_cache:
+            text += (
+                " The KV cache is FP8 with one static scale a layer, taken in the same way from the outputs of "
+                "the K and V projections."
+            )
+        return text + " There is no retraining."
+
+
+def load_recipe(name: str, assignments: Sequence[str] = (), samples: int | None = None) -> tuple[str, Recipe]:
+    """A built-in recipe or a file, and its name. `assignments` are the `--set key=value` flags."""
+    path = _locate(name)
+    values = read_yaml(path)
+    version = values.pop("format_version", RECIPE_FORMAT_VERSION)
+    if version != RECIPE_FORMAT_VERSION:
+        raise InputError(f"{path} has format_version {version!r}; this tokenrig reads {RECIPE_FORMAT_VERSION}.")
+    sources = {}
+    for text in assignments:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or not key:
+            raise InputError(f"--set {text}: expected key=value, as in length=512.")
+        values[key], sources[key] = parse_yaml(value, f"--set {key}"), f"--set {key}"
+    if samples is not None:
+        values["samples"], sources["samples"] = samples, "--samples"
+    return path.stem, validate(Recipe, values, lambda key: sources.get(key.partition(".")[0], path))
+
+
+def _locate(name: str) -> Path:
+    built_in = {path.stem: path for path in sorted(_BUILT_IN.glob("*.yaml"))}
+    if name.lower() in built_in:
+        return built_in[name.lower()]
+    path = Path(name).expanduser()
+    if path.is_file() or "/" in name or path.suffix.lower() in (".yaml", ".yml"):
+        return path
+    raise InputError(f"Unknown recipe {name!r}.{suggest(name, built_in)} Built in: {', '.join(built_in)}.")

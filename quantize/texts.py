@@ -1,0 +1,71 @@
+"""The token ids that calibration and the quick audit see."""
+
+import hashlib
+import json
+
+from harness.data.checkpoint import Checkpoint
+from harness.data.dataset import Dataset
+from harness.data.manifest import Calibration
+from harness.data.prompts import draw_rows, load_tokenizer, prompts_for
+from harness.data.token_rows import TokenRows
+from harness.errors import InputError
+from quantize.job import Passage
+from quantize.recipe import Recipe
+
+_ANSWER_TOKENS = 256
+_PROMPT_TOKENS = 1024
+
+
+def encode_prompts(dataset: Dataset, source: Checkpoint, trust_remote_code: bool) -> TokenRows:
+    """The very ids that a run gives this model."""
+    prompts = prompts_for(dataset, source, trust_remote_code).ids
+    if (largest := int(prompts.ids.max())) >= (source.vocab_size or 0):
+        raise InputError(f"{dataset.name} holds token id {largest}, but the model has only {source.vocab_size} tokens.")
+    return prompts
+
+
+def calibration_rows(
+    dataset: Dataset, prompts: TokenRows, recipe: Recipe, context_tokens: int
+) -> tuple[list[list[int]], Calibration]:
+    """Never padded: a scale is a maximum, and padding would count towards it."""
+    length = min(recipe.length, context_tokens)
+    chosen = draw_rows(dataset.rows, min(recipe.samples, dataset.rows))
+    rows = [prompts[int(row)][:length] for row in chosen]
+    if recipe.awq:
+        rows = equal_blocks(rows, length)
+    return rows, Calibration(
+        dataset=dataset.name,
+        source_sha256=dataset.source_sha256,
+        ids_sha256=hashlib.sha256(json.dumps(rows).encode()).hexdigest(),
+        dataset_rows=dataset.rows,
+        samples=len(chosen),
+        max_length=length,
+        tokens=sum(map(len, rows)),
+    )
+
+
+def equal_blocks(rows: list[list[int]], max_length: int) -> list[list[int]]:
+    """Quark's AWQ stacks its inputs, so the rows are joined and cut again. Under one token a block is lost."""
+    ids = [token for row in rows for token in row]
+    blocks = -(-len(ids) // max_length)
+    length = len(ids) // blocks
+    return [ids[start : start + length] for start in range(0, blocks * length, length)]
+
+
+def audit_passages(
+    dataset: Dataset, prompts: TokenRows, source: Checkpoint, samples: int, context_tokens: int, trust_remote_code: bool
+) -> list[Passage]:
+    """Reference answers after their prompts, since calibration never sees those; the prompt where a row has none."""
+    tokenizer = load_tokenizer(source, trust_remote_code) if dataset.references else None
+    passages = []
+    for row in map(int, draw_rows(dataset.rows, min(samples, dataset.rows))):
+        answer = []
+        if tokenizer is not None and dataset.references:
+            answer = tokenizer(dataset.references[row], add_special_tokens=False)["input_ids"]
+            answer = answer[: min(_ANSWER_TOKENS, context_tokens // 2)]
+        prompt = prompts[row][-min(_PROMPT_TOKENS, context_tokens - len(answer)) :]
+        passages.append(Passage(prompt + answer, len(prompt) if answer else 1))
+    passages = [passage for passage in passages if len(passage.ids) > passage.scored_from]
+    if not passages:
+        raise InputError(f"The rows of {dataset.name} are one token long, which leaves the audit nothing to predict.")
+    return passages
