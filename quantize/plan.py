@@ -88,7 +88,8 @@ def prepare(request: Request) -> QuantizePlan:
 
     context_tokens = source.config.get("max_position_embeddings") or recipe.length
     prompts = texts.encode_prompts(dataset, source, request.trust_remote_code)
-    rows, calibration = [], None
+    rows: list[list[int]] = []
+    calibration = None
     if recipe.needs_calibration:
         rows, calibration = texts.calibration_rows(dataset, prompts, recipe, context_tokens)
     passages = texts.audit_passages(

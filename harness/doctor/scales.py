@@ -85,7 +85,7 @@ def _scales_of(layer: str, dtype: str, quantization: Mapping[str, Any]) -> list[
         by_pattern = quantization.get("layer_quant_config") or {}
         default = quantization.get("global_quant_config") or {"weight": dtype.startswith("F8")}
         scheme = next((scheme for pattern, scheme in by_pattern.items() if _matches(layer, [pattern])), default)
-        inputs = scheme.get("input_tensors")
+        inputs = scheme.get("input_tensors") or {}
         static_inputs = bool(inputs) and not inputs.get("is_dynamic")
         return ["weight_scale"] * bool(scheme.get("weight")) + ["input_scale"] * static_inputs
     if not dtype.startswith("F8"):

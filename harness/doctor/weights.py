@@ -25,7 +25,8 @@ class Tensor:
 
 def read_tensors(checkpoint: Checkpoint) -> tuple[dict[str, Tensor], list[Finding]]:
     """Every tensor in the safetensors files, and what is wrong with those files."""
-    findings, tensors = [], {}
+    findings = []
+    tensors: dict[str, Tensor] = {}
     try:
         listed = _listed_tensors(checkpoint.folder)
     except InputError as error:
