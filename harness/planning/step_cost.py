@@ -1,4 +1,4 @@
-"""How long one engine step takes. The simulated engine is paced by this."""
+"""How long one engine step takes. The planner works these costs out, and the simulated engine is paced by them."""
 
 from pydantic import Field
 
@@ -9,9 +9,32 @@ class StepCost(Strict):
     overhead_ms: float = Field(default=0, ge=0)
     weight_read_ms: float = Field(default=0, ge=0)
     compute_us_per_token: float = Field(default=0, ge=0)
+    logits_us_per_sequence: float = Field(default=0, ge=0)
+    # How much of the shorter of the weight reads and the arithmetic hides behind the longer.
+    overlap: float = Field(default=1, ge=0, le=1)
     kv_read_us_per_token: float = Field(default=0, ge=0)
+    # A pair is a prompt token and one that it attends to.
+    attention_ns_per_pair: float = Field(default=0, ge=0)
+    all_reduce_ms: float = Field(default=0, ge=0)
+    all_reduce_us_per_token: float = Field(default=0, ge=0)
 
-    def step_s(self, new_tokens: float, context_tokens: float) -> float:
-        """The linear layers wait for the weights or for arithmetic; attention then reads each context."""
-        linear_s = max(self.weight_read_ms / 1e3, new_tokens * self.compute_us_per_token / 1e6)
-        return self.overhead_ms / 1e3 + linear_s + context_tokens * self.kv_read_us_per_token / 1e6
+    def parts_s(
+        self, new_tokens: float, context_tokens: float, sequences: float = 0, prompt_pairs: float = 0
+    ) -> dict[str, float]:
+        """The linear layers wait for the weights or for arithmetic. Attention and the all-reduces follow them.
+
+        `sequences` gain a token each, and `context_tokens` is the length of their contexts together.
+        """
+        weights_s = self.weight_read_ms / 1e3
+        compute_s = (new_tokens * self.compute_us_per_token + sequences * self.logits_us_per_sequence) / 1e6
+        linear_s = compute_s + weights_s - self.overlap * min(compute_s, weights_s)
+        return {
+            "compute" if compute_s >= weights_s else "weight reads": linear_s,
+            "attention": context_tokens * self.kv_read_us_per_token / 1e6
+            + prompt_pairs * self.attention_ns_per_pair / 1e9,
+            "all-reduce": self.all_reduce_ms / 1e3 + new_tokens * self.all_reduce_us_per_token / 1e6,
+            "overhead": self.overhead_ms / 1e3,
+        }
+
+    def step_s(self, new_tokens: float, context_tokens: float, sequences: float = 0, prompt_pairs: float = 0) -> float:
+        return sum(self.parts_s(new_tokens, context_tokens, sequences, prompt_pairs).values())

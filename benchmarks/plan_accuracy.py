@@ -1,0 +1,127 @@
+"""Hold the planner against published MLPerf Inference results for Llama-2-70B, and print a Markdown table.
+
+Usage: plan_accuracy.py [--fit]
+--fit prints the efficiencies for configs/gpus/, each fitted to one published system.
+"""
+
+import statistics
+import sys
+from dataclasses import dataclass
+from itertools import product
+
+from harness.data.lengths import openorca_lengths
+from harness.planning.capacity import plan_machine
+from harness.planning.gpu import Gpu, load_gpu
+from harness.planning.layout import Layout
+from harness.planning.shape import load_shape
+from harness.planning.traffic import Traffic
+from harness.rules.rounds import DEFAULT_ROUND, load_round
+
+
+@dataclass(frozen=True)
+class Published:
+    """Tokens/s in Offline, Server and Interactive, from MLCommons' results repositories."""
+
+    round: str
+    system: str
+    gpu: str
+    gpus: int
+    scores: tuple[float | None, ...]
+    fitted: bool = False
+
+
+PUBLISHED = [
+    Published("v4.1", "AMD 1x MI300X", "mi300x", 1, (3062.72, 2520.27)),
+    Published("v4.1", "AMD 8x MI300X, Genoa", "mi300x", 8, (23514.8, 21028.2)),
+    Published("v4.1", "AMD 8x MI300X, Turin", "mi300x", 8, (24109.8, 22020.9)),
+    Published("v4.1", "Dell 8x MI300X", "mi300x", 8, (22677.6, 19886.1)),
+    Published("v5.1", "AMD 8x MI300X", "mi300x", 8, (27803.9, 24593.8, 8840.42), fitted=True),
+    Published("v5.1", "Dell 8x MI300X", "mi300x", 8, (27325.9, 24747.6, 8455.14)),
+    Published("v5.1", "Krai 8x MI300X, open", "mi300x", 8, (27185.5,)),
+    Published("v6.0", "Dell 8x MI300X", "mi300x", 8, (27072.5, 24467.7)),
+    Published("v6.0", "MangoBoost 8x MI300X", "mi300x", 8, (27598.7, 25463.1)),
+    Published("v5.1", "AMD 8x MI325X", "mi325x", 8, (34520, 32028)),
+    Published("v4.1", "NVIDIA 8x H100", "h100", 8, (24524.9, 21605.8)),
+    Published("v4.1", "Neural Magic 4x H100, open", "h100", 4, (None, 1468.24)),
+    Published("v5.0", "NVIDIA 8x H100", "h100", 8, (31306.8, 31106.3)),
+    Published("v5.1", "Cisco 32x H100", "h100", 32, (124879, 122274)),
+    Published("v4.1", "NVIDIA 1x H200, 1000 W", "h200", 1, (4487.88, 4202.3)),
+    Published("v4.1", "NVIDIA 8x H200", "h200", 8, (31302.7, 29228.2)),
+    Published("v5.1", "Dell 8x H200", "h200", 8, (35316.7, 33244.3, 21915.6), fitted=True),
+    Published("v5.1", "Nebius 8x H200", "h200", 8, (34812.1, 34029.4, 23079.9)),
+    Published("v6.0", "Dell 8x H200 NVL", "h200", 8, (32004, 29084.9, 16343.8)),
+]
+RULES = load_round(DEFAULT_ROUND)
+SHAPE = load_shape(RULES.model)
+LENGTHS = openorca_lengths(RULES.sample_count)
+TRAFFIC = Traffic.of(LENGTHS.prompt_tokens, LENGTHS.answer_tokens)
+
+
+@dataclass(frozen=True)
+class Row:
+    result: Published
+    scenario: str
+    score: float
+    ceiling: float
+    estimate: float
+
+    @property
+    def error(self) -> float:
+        return self.estimate / self.score - 1
+
+
+def predict(result: Published, gpu: Gpu | None = None) -> list[Row]:
+    """With the layout that `tokenrig plan` chooses, whatever the submitter ran."""
+    layout = Layout(SHAPE, gpu or load_gpu(result.gpu), "fp8", "fp8")
+    plan = plan_machine(RULES.model, layout, result.gpus, TRAFFIC, RULES)
+    rows = []
+    for (scenario, limits), score in zip(plan.scenarios.items(), result.scores, strict=False):
+        if score is not None:
+            rates = plan.chosen.ceiling(limits), plan.chosen.estimate(limits)
+            rows.append(Row(result, scenario, score, *(rate.tokens_per_second if rate else 0 for rate in rates)))
+    return rows
+
+
+def fit(result: Published) -> dict[str, float]:
+    """Least squares of the relative errors, over a grid."""
+    gpu = load_gpu(result.gpu)
+
+    def misfit(values: dict[str, float]) -> float:
+        tried = gpu.model_copy(update={"efficiency": gpu.efficiency.model_copy(update=values)})
+        return sum(row.error**2 for row in predict(result, tried))
+
+    grid = product((percent / 100 for percent in range(25, 80)), (0, 0.25, 0.5, 0.75, 1), range(0, 250, 10))
+    names = ("compute", "overlap", "overhead_us_per_layer")
+    return min((dict(zip(names, point, strict=True)) for point in grid), key=misfit)
+
+
+def main() -> None:
+    if "--fit" in sys.argv:
+        for result in PUBLISHED:
+            if result.fitted:
+                print(f"{result.gpu}: {fit(result)}")
+        return
+    rows = [row for result in PUBLISHED for row in predict(result)]
+    print("| round | system | scenario | published | ceiling | share | estimate | error |")
+    print("|---|---|---|--:|--:|--:|--:|--:|")
+    for row in rows:
+        system = row.result.system + " (fitted)" * row.result.fitted
+        print(
+            f"| {row.result.round} | {system} | {row.scenario.title()} | {row.score:,.0f} | {row.ceiling:,.0f} | "
+            f"{row.score / row.ceiling:.0%} | {row.estimate:,.0f} | {row.error:+.0%} |"
+        )
+    print("\n| not used in the fit | results | median error | largest |\n|---|--:|--:|--:|")
+    unseen = [row for row in rows if not row.result.fitted]
+    for label, chosen in {
+        "all": unseen,
+        "v5.0 and later": [row for row in unseen if row.result.round != "v4.1"],
+        "of those, on GPUs with no fit of their own": [
+            row for row in unseen if row.result.round != "v4.1" and row.result.gpu in ("h100", "mi325x")
+        ],
+    }.items():
+        errors = [abs(row.error) for row in chosen]
+        print(f"| {label} | {len(errors)} | {statistics.median(errors):.1%} | {max(errors):.0%} |")
+
+
+if __name__ == "__main__":
+    main()

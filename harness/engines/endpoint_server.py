@@ -1,0 +1,169 @@
+"""One server of OpenAI-compatible completions: what it offers, and a request to it."""
+
+import re
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, Literal
+
+import aiohttp
+import msgspec
+
+from harness.engines.endpoint_stream import CompletionStream
+from harness.engines.protocol import EngineSpec, Request
+from harness.errors import Fault, InputError, first_line, suggest
+
+_LOOKUP_TIMEOUT = aiohttp.ClientTimeout(total=30)
+_MAX_LOOKUP_BYTES = 16 << 20
+_MAX_MESSAGE_CHARACTERS = 500
+# Ids that any vocabulary has.
+_PROBE = Request(0, [100, 101, 102, 103], 2)
+# vLLM and SGLang publish these only while they speculate, or as zero.
+_SPECULATION = re.compile(rb"^(vllm:spec_decode_|sglang:spec_accept_length\S* 0*[1-9])", re.MULTILINE)
+
+
+class _Model(msgspec.Struct):
+    id: str
+    root: str | None = None
+    max_model_len: int | None = None
+
+
+class _Models(msgspec.Struct):
+    data: list[_Model]
+
+
+class _Refused(Fault):
+    """The server takes the request to be malformed."""
+
+
+class Server:
+    def __init__(self, url: str, session: aiohttp.ClientSession, spec: EngineSpec, key: str, key_name: str) -> None:
+        """`url` ends in /v1."""
+        self.url = url
+        self.model: str | None = None
+        self.gives_token_ids = False
+        self.speculates = False
+        # Fields beyond OpenAI's, which vLLM and SGLang know. None if this server refuses them.
+        self.extensions: dict[str, Any] | None = {
+            "return_token_ids": True,
+            "repetition_penalty": 1,
+            **({"stop_token_ids": spec.eos_ids} if spec.eos_ids else {}),
+        }
+        self._session = session
+        self._spec = spec
+        self._key = key
+        self._key_name = key_name
+
+    async def discover(self, served_model: str | None, stream_interval: int | None) -> None:
+        """Find the model's name, and learn from one short answer what the server offers."""
+        self.model = await self._choose_model(served_model)
+        self.speculates = bool(_SPECULATION.search(await self._look_up(self.url.removesuffix("v1") + "metrics")))
+        if self.extensions is not None and stream_interval is not None:
+            self.extensions["stream_interval"] = stream_interval
+        try:
+            ids, _, _ = await self.complete(_PROBE, lambda _: None)
+        except _Refused:
+            self.extensions = None
+            ids, _, _ = await self.complete(_PROBE, lambda _: None)
+        self.gives_token_ids = ids is not None
+
+    async def complete(
+        self, request: Request, on_progress: Callable[[CompletionStream], None]
+    ) -> tuple[list[int] | None, int, Literal["stop", "length"]]:
+        """As `CompletionStream.finish`. Nothing is tried twice: a second try would hide a failure in a latency."""
+        stream = CompletionStream(request)
+        async with self._request("POST", f"{self.url}/completions", data=self._body(request)) as response:
+            if response.status != 200:
+                raise await self._refusal(response)
+            if response.content_type == "application/json":
+                raise Fault("answered in one piece, where a stream is needed to time the first token")
+            async for received in response.content.iter_any():
+                before = stream.chunks
+                stream.feed(received)
+                if stream.chunks > before:
+                    on_progress(stream)
+            answer = stream.finish()
+            if self.gives_token_ids and answer[0] is None:
+                raise Fault("stopped sending token ids")
+            return answer
+
+    def _body(self, request: Request) -> bytes:
+        body = {
+            "prompt": request.prompt,
+            "max_tokens": request.max_tokens,
+            "temperature": 0,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        if self.model is not None:
+            body["model"] = self.model
+        if self.extensions is not None:
+            # A salt of its own keeps each prompt out of the prefix cache, which servers have on by default.
+            body |= {**self.extensions, "cache_salt": uuid.uuid4().hex}
+            body["min_tokens"] = min(self._spec.min_new_tokens, request.max_tokens) - 1
+        return msgspec.json.encode(body)
+
+    async def _choose_model(self, served_model: str | None) -> str | None:
+        spec = self._spec
+        # A model that was found on this host gives the tokenizer, and its folder need not be the server's name.
+        wanted = served_model or (spec.model if spec.vocab_size is None else None)
+        try:
+            models = msgspec.json.decode(await self._look_up(f"{self.url}/models"), type=_Models).data
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            models = []
+        if not models:
+            return wanted
+        named = [model for model in models if (wanted or spec.model or "") in (model.id, model.root)]
+        candidates = sorted(named, key=lambda model: model.id != wanted)[:1] if named or wanted else models
+        if len(candidates) != 1:
+            names = [model.id for model in models]
+            problem = f"has no model {wanted}.{suggest(wanted, names)}" if wanted else "has several models."
+            raise InputError(self._say(f"{problem} Set engine.options.served_model to one of: {', '.join(names)}"))
+        model = candidates[0]
+        if model.max_model_len is not None and model.max_model_len < spec.context_tokens:
+            raise InputError(
+                f"The server at {self.url} has a context of {model.max_model_len:,} tokens, and a prompt with its "
+                f"answer may need {spec.context_tokens:,}. Restart it with more, or lower generation.max_new_tokens."
+            )
+        return model.id
+
+    async def _look_up(self, url: str) -> bytes:
+        """Nothing if the server lacks the page."""
+        async with self._request("GET", url, timeout=_LOOKUP_TIMEOUT) as response:
+            return await _read(response) if response.status == 200 else b""
+
+    @asynccontextmanager
+    async def _request(self, method: str, url: str, **arguments: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Redirects are not followed, so that the key and the prompts go only where the user said."""
+        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
+        try:
+            async with self._session.request(
+                method, url, headers=headers, allow_redirects=False, **arguments
+            ) as response:
+                yield response
+        except (Fault, InputError) as error:
+            raise type(error)(self._say(str(error))) from None
+        except aiohttp.ClientConnectorError as error:
+            raise Fault(self._say(f"cannot be reached: {first_line(error)}. Is it running?")) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Fault(self._say(f"broke off: {type(error).__name__}: {first_line(error)}")) from None
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> Fault | InputError:
+        if response.status in (401, 403):
+            state = "refuses the key in" if self._key else "wants a key. Put it in"
+            return InputError(f"{state} the environment variable {self._key_name} (HTTP {response.status})")
+        detail = (await _read(response)).decode(errors="replace") or response.reason
+        return (_Refused if response.status in (400, 422) else Fault)(f"answered HTTP {response.status}: {detail}")
+
+    def _say(self, predicate: str) -> str:
+        """A server may quote the key back."""
+        text = predicate.replace(self._key, "<redacted>") if self._key else predicate
+        text = "".join(filter(str.isprintable, " ".join(text.split())[:_MAX_MESSAGE_CHARACTERS]))
+        return f"The server at {self.url} {text}" + ("" if text.endswith((".", "?")) else ".")
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    while len(body) < _MAX_LOOKUP_BYTES and (received := await response.content.readany()):
+        body += received
+    return bytes(body)

@@ -1,0 +1,85 @@
+"""collectives.json: what `bench collectives` measured, and the cost of an all-reduce that follows from it."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from harness.data.checkpoint import read_json_object
+from harness.findings import Finding
+from harness.planning.layout import AllReduceCost
+from harness.schema import Strict, validate
+
+COLLECTIVES_FILE = "collectives.json"
+
+Operation = Literal["all-reduce", "all-gather", "all-to-all"]
+
+
+class Measurement(Strict):
+    operation: Operation
+    algorithm: str
+    ranks: int = Field(ge=2)
+    across_hosts: bool
+    step_tokens: int = Field(ge=1)
+    # What each rank holds afterwards.
+    message_bytes: int = Field(ge=1, le=1 << 50)
+    iterations: int = Field(ge=1)
+    median_us: float = Field(gt=0, le=1e12)
+    p99_us: float = Field(gt=0)
+    bus_gb_s: float = Field(ge=0)
+    correct: bool
+
+
+class Overlap(Strict):
+    """One matrix product's median time, alone and beside all-reduces."""
+
+    alone_ms: float
+    beside_ms: float
+    slowdown: float
+
+
+class Rank(Strict):
+    rank: int
+    host: str
+    device: str
+    matmul_ms: float
+    # Its best rate to a peer on its own host, and to one on another.
+    local_link_gb_s: float | None
+    remote_link_gb_s: float | None
+
+
+class CollectivesReport(Strict):
+    format_version: Literal[1] = 1
+    model: str
+    backend: Literal["RCCL", "NCCL", "Gloo"]
+    torch_version: str
+    transports: list[str]
+    ranks: list[Rank]
+    measurements: list[Measurement]
+    # Why, by algorithm.
+    not_tried: dict[str, str]
+    overlap: Overlap
+    findings: list[Finding]
+
+    def fastest_all_reduces(self, ranks: int, across_hosts: bool) -> list[Measurement]:
+        """The best correct algorithm at each message size, smallest first."""
+        fastest: dict[int, Measurement] = {}
+        for row in sorted(self.measurements, key=lambda row: (row.message_bytes, row.median_us)):
+            if (row.operation, row.ranks, row.across_hosts, row.correct) == ("all-reduce", ranks, across_hosts, True):
+                fastest.setdefault(row.message_bytes, row)
+        return list(fastest.values())
+
+    def all_reduce_cost(self, ranks: int, across_hosts: bool) -> AllReduceCost | None:
+        """The line through the smallest and the largest message, or None if two were not measured."""
+        rows = self.fastest_all_reduces(ranks, across_hosts)
+        if len(rows) < 2:
+            return None
+        small, large = rows[0], rows[-1]
+        us_per_byte = max(0, large.median_us - small.median_us) / (large.message_bytes - small.message_bytes)
+        return AllReduceCost(max(0, small.median_us - us_per_byte * small.message_bytes) / 1e6, us_per_byte / 1e6)
+
+
+def read_collectives(path: Path) -> CollectivesReport:
+    path = path.expanduser()
+    path = path / COLLECTIVES_FILE if path.is_dir() else path
+    return validate(CollectivesReport, read_json_object(path), path)

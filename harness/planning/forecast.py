@@ -1,0 +1,73 @@
+"""What one layout gives on a whole machine: its ceiling, and an estimate for each scenario."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from harness.planning import roofline
+from harness.planning.gpu import PEAK
+from harness.planning.layout import Layout
+from harness.planning.step_cost import StepCost
+from harness.planning.traffic import Traffic
+from harness.rules.rounds import LatencyLimits
+
+# In six published Server runs that press on the limit, mean TPOT is 0.72 to 0.88 of its 99th percentile.
+_MEAN_TPOT_SHARE = 0.75
+# No published system runs more sequences on one replica.
+_MAX_SEQUENCES = 2048
+
+
+@dataclass(frozen=True)
+class Rate:
+    """Of the whole machine, but `sequences` and `step` are one replica's."""
+
+    tokens_per_second: float
+    queries_per_second: float
+    sequences: int
+    step: roofline.Duration
+
+
+@dataclass(frozen=True)
+class Forecast:
+    layout: Layout
+    replicas: int
+    traffic: Traffic
+    kv_tokens: int
+
+    @property
+    def fits(self) -> bool:
+        return self.kv_tokens >= self.traffic.max_context_tokens
+
+    @property
+    def sequences(self) -> int:
+        """How many the KV cache holds at their mean length."""
+        return int(self.kv_tokens / self.traffic.mean_context_tokens)
+
+    @cached_property
+    def peak_cost(self) -> StepCost:
+        return self.layout.step_cost(PEAK)
+
+    @cached_property
+    def likely_cost(self) -> StepCost:
+        return self.layout.step_cost(self.layout.gpu.efficiency)
+
+    def ceiling(self, limits: LatencyLimits | None = None) -> Rate | None:
+        """At the datasheet's rates with no overhead. None where nothing fits or meets the limits."""
+        return self._rate(self.peak_cost, self.sequences, limits, 1)
+
+    def estimate(self, limits: LatencyLimits | None = None) -> Rate | None:
+        return self._rate(self.likely_cost, min(self.sequences, _MAX_SEQUENCES), limits, _MEAN_TPOT_SHARE)
+
+    def max_num_seqs(self, limits: LatencyLimits | None = None) -> int:
+        """A starting value. Under limits it is the batch whose steps just reach the TPOT limit."""
+        most = min(self.sequences, _MAX_SEQUENCES)
+        rate = self._rate(self.likely_cost, most, limits, 1)
+        return rate.sequences if rate else min(most, 1)
+
+    def _rate(self, cost: StepCost, sequences: int, limits: LatencyLimits | None, tpot_share: float) -> Rate | None:
+        if not self.fits or (limits and roofline.prefill(cost, self.traffic.p99_prompt_tokens).ms > limits.ttft_ms):
+            return None
+        state = roofline.steady_state(cost, self.traffic, sequences, limits.tpot_ms * tpot_share if limits else None)
+        if state is None:
+            return None
+        total = self.replicas * state.tokens_per_second
+        return Rate(total, total / self.traffic.mean_answer_tokens, state.sequences, state.step)

@@ -1,0 +1,61 @@
+"""A GPU's datasheet, from `configs/gpus/` or the user's own file."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from harness.files import read_yaml, shipped_file, shipped_names
+from harness.schema import Strict, validate
+
+
+class Efficiency(Strict):
+    """What an engine gets of the datasheet's rates. Estimates use it, and ceilings do not."""
+
+    compute: float = Field(default=0.5, ge=0.001, le=1)
+    memory: float = Field(default=0.9, ge=0.001, le=1)
+    link: float = Field(default=0.7, ge=0.001, le=1)
+    overlap: float = Field(default=0.5, ge=0, le=1)
+    overhead_us_per_layer: float = Field(default=100, ge=0, le=1e6)
+    all_reduce_latency_us: float = Field(default=10, ge=0, le=1e6)
+
+
+PEAK = Efficiency(compute=1, memory=1, link=1, overlap=1, overhead_us_per_layer=0, all_reduce_latency_us=0)
+
+
+class Gpu(Strict):
+    """Rates are dense, and link rates are one GPU's in one direction. The bounds catch a slip of units."""
+
+    format_version: Literal[1] = 1
+    name: str
+    # How the driver's name for it ends.
+    device_names: tuple[str, ...] = ()
+    memory_mib: int = Field(ge=1024, le=1 << 24)
+    memory_tb_s: float = Field(ge=0.001, le=100)
+    fp16_tflops: float = Field(ge=0.001, le=1e6)
+    fp8_tflops: float | None = Field(default=None, ge=0.001, le=1e6)
+    link_gb_s: float = Field(default=31.5, ge=0.001, le=1e5)
+    topology: Literal["switch", "mesh"] = "switch"
+    gpus_per_host: int = Field(default=8, ge=1, le=1024)
+    network_gb_s: float = Field(default=50, ge=0.001, le=1e5)
+    efficiency: Efficiency = Efficiency()
+
+    def link_bytes_per_s(self, gpus: int) -> float:
+        """Among so many GPUs. A mesh has one link to each peer, so a small group leaves most of them idle."""
+        if gpus > self.gpus_per_host:
+            return 1e9 * min(self.link_gb_s, self.network_gb_s * self.gpus_per_host)
+        return 1e9 * self.link_gb_s * ((gpus - 1) / (self.gpus_per_host - 1) if self.topology == "mesh" else 1)
+
+
+def load_gpu(name: str) -> Gpu:
+    path = Path(name).expanduser()
+    if not (path.is_file() or "/" in name or path.suffix.lower() in (".yaml", ".yml", ".json")):
+        path = shipped_file("gpus", name)
+    return validate(Gpu, {"name": path.stem, **read_yaml(path)}, path)
+
+
+def gpu_called(device_name: str) -> Gpu | None:
+    """The built-in datasheet for a name such as "AMD Instinct MI300X OAM". An "H200 NVL" is no H200."""
+    padded = " " + device_name.strip().removesuffix(" OAM").removesuffix(" VF")
+    sheets = (load_gpu(str(shipped_file("gpus", name))) for name in shipped_names("gpus"))
+    return next((gpu for gpu in sheets if padded.endswith(tuple(f" {end}" for end in gpu.device_names))), None)

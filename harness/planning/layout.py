@@ -1,0 +1,91 @@
+"""One replica of a model on some GPUs: what its memory holds, and what its steps cost."""
+
+from dataclasses import dataclass
+
+from harness.planning.gpu import Efficiency, Gpu
+from harness.planning.shape import ACTIVATION_BYTES, BYTES_PER_VALUE, Dtype, KvDtype, ModelShape
+from harness.planning.step_cost import StepCost
+
+DEFAULT_MEMORY_UTILIZATION = 0.96
+# An allowance for what the driver and the libraries hold on each GPU.
+_RUNTIME_BYTES = 1 << 30
+_STEP_TOKEN_CHOICES = (16384, 8192, 4096, 2048)
+# One after attention, and one after the MLP.
+_ALL_REDUCES_A_LAYER = 2
+
+
+@dataclass(frozen=True)
+class AllReduceCost:
+    latency_s: float
+    s_per_byte: float
+
+
+@dataclass(frozen=True)
+class Layout:
+    shape: ModelShape
+    gpu: Gpu
+    dtype: Dtype
+    kv_dtype: KvDtype
+    tensor_parallel: int = 1
+    memory_utilization: float = DEFAULT_MEMORY_UTILIZATION
+    measured_all_reduce: AllReduceCost | None = None
+
+    @property
+    def step_tokens(self) -> int:
+        """The largest usual `max_num_batched_tokens` whose activations leave most of the free memory to the cache."""
+        roomy = (tokens for tokens in _STEP_TOKEN_CHOICES if self._activation_bytes(tokens) <= self._free_bytes / 4)
+        return next(roomy, _STEP_TOKEN_CHOICES[-1])
+
+    @property
+    def kv_room_bytes(self) -> float:
+        """On each GPU; negative where the rest does not fit."""
+        return self._free_bytes - self._activation_bytes(self.step_tokens)
+
+    @property
+    def kv_tokens(self) -> int:
+        return max(0, int(self.kv_room_bytes / self.gpu_kv_bytes_per_token))
+
+    @property
+    def gpu_kv_bytes_per_token(self) -> int:
+        return self.shape.kv_bytes_per_token(self.kv_dtype, heads=max(1, self.shape.kv_heads // self.tensor_parallel))
+
+    def step_cost(self, efficiency: Efficiency) -> StepCost:
+        shape, gpu, gpus = self.shape, self.gpu, self.tensor_parallel
+        bytes_per_s = gpu.memory_tb_s * 1e12 * efficiency.memory
+        fp16_flops = gpu.fp16_tflops * 1e12 * efficiency.compute * gpus
+        fp8_flops = (gpu.fp8_tflops or gpu.fp16_tflops) * 1e12 * efficiency.compute * gpus
+        # 4-bit weights are widened to 16 bits for the arithmetic.
+        linear_flops = fp8_flops if self.dtype == "fp8" else fp16_flops
+        attention_flops = fp8_flops if self.kv_dtype == "fp8" else fp16_flops
+        read_bytes = shape.linear_parameters * BYTES_PER_VALUE[self.dtype] + 2 * shape.head_parameters
+        pair_flop = 4 * shape.num_hidden_layers * shape.num_attention_heads * shape.head_size
+        all_reduce, all_reduces = self._all_reduce(efficiency), _ALL_REDUCES_A_LAYER * shape.num_hidden_layers
+        return StepCost(
+            overhead_ms=shape.num_hidden_layers * efficiency.overhead_us_per_layer / 1e3,
+            weight_read_ms=1e3 * read_bytes / gpus / bytes_per_s,
+            compute_us_per_token=1e6 * 2 * shape.linear_parameters / linear_flops,
+            logits_us_per_sequence=1e6 * 2 * shape.head_parameters / fp16_flops,
+            overlap=efficiency.overlap,
+            kv_read_us_per_token=1e6 * self.gpu_kv_bytes_per_token / bytes_per_s,
+            attention_ns_per_pair=1e9 * pair_flop / attention_flops,
+            all_reduce_ms=1e3 * all_reduces * all_reduce.latency_s,
+            all_reduce_us_per_token=1e6 * all_reduces * all_reduce.s_per_byte * shape.hidden_size * ACTIVATION_BYTES,
+        )
+
+    def _all_reduce(self, efficiency: Efficiency) -> AllReduceCost:
+        gpus = self.tensor_parallel
+        if gpus == 1:
+            return AllReduceCost(0, 0)
+        bus_bytes_per_s = self.gpu.link_bytes_per_s(gpus) * efficiency.link
+        by_datasheet = AllReduceCost(efficiency.all_reduce_latency_us / 1e6, 2 * (gpus - 1) / gpus / bus_bytes_per_s)
+        return self.measured_all_reduce or by_datasheet
+
+    @property
+    def _free_bytes(self) -> float:
+        usable_bytes = (self.gpu.memory_mib << 20) * self.memory_utilization
+        return usable_bytes - self.shape.weight_bytes(self.dtype) / self.tensor_parallel - _RUNTIME_BYTES
+
+    def _activation_bytes(self, tokens: int) -> float:
+        """The peak is in the MLP: gate, up and their product, beside a few copies of the hidden state."""
+        width = 3 * self.shape.intermediate_size / self.tensor_parallel + 4 * self.shape.hidden_size
+        return tokens * width * ACTIVATION_BYTES

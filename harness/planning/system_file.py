@@ -1,0 +1,109 @@
+"""Write a plan as a system file."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.config.layers import SYSTEM_FORMAT_VERSION
+from harness.errors import InputError
+from harness.files import write_text
+from harness.planning import roofline
+from harness.planning.capacity import MachinePlan
+from harness.planning.forecast import Forecast
+from harness.rules.rounds import LatencyLimits
+
+# Too low an Offline rate ends the test early and voids it; too high a Server rate fails it.
+_OFFLINE_RATE_FACTOR = 1.1
+_SERVER_RATE_FACTOR = 0.85
+_MIN_STEP_TOKENS = 512
+
+
+def system_settings(plan: MachinePlan, gpu: str, *, simulated: bool) -> dict[str, Any]:
+    """`gpu` is the datasheet's name or path, as `load_gpu` takes it."""
+    chosen, layout = plan.chosen, plan.chosen.layout
+    if not simulated and layout.tensor_parallel > layout.gpu.gpus_per_host:
+        raise InputError("A replica of this layout spans several hosts, which a system file cannot describe.")
+    machine = f"{plan.model} in {layout.dtype} on {plan.gpus} x {layout.gpu.name}"
+    settings: dict[str, Any] = {
+        "format_version": SYSTEM_FORMAT_VERSION,
+        "description": f"A simulation of {machine}." if simulated else f"{machine}. Planned, and not yet run.",
+        "replicas": {"count": chosen.replicas},
+        **(_simulated(plan, gpu) if simulated else _vllm(plan, gpu)),
+    }
+    if not simulated and plan.gpus > layout.gpu.gpus_per_host:
+        settings["replicas"]["ray"] = "auto"
+    for scenario, limits in plan.scenarios.items():
+        sequences = chosen.max_num_seqs(limits)
+        options = {"max_num_seqs": sequences, "max_num_batched_tokens": max(_step_tokens(chosen, limits), sequences)}
+        settings[scenario] = {"engine": {"options": options}}
+        if (estimate := chosen.estimate(limits)) is not None:
+            factor = _SERVER_RATE_FACTOR if limits else _OFFLINE_RATE_FACTOR
+            settings[scenario]["qps"] = _rounded(estimate.queries_per_second * factor)
+    return settings
+
+
+def write_system(settings: dict[str, Any], out: Path) -> Path:
+    """`out` is a YAML file, or a folder for system.yaml."""
+    out = out.expanduser()
+    path = out if out.suffix.lower() in (".yaml", ".yml") else out / "system.yaml"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}. Choose another --out.") from None
+    if path.exists():
+        raise InputError(f"{path} exists, and is never overwritten. Choose another --out.")
+    write_text(path, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=120))
+    return path
+
+
+def _vllm(plan: MachinePlan, gpu: str) -> dict[str, Any]:
+    layout, source = plan.chosen.layout, Path(plan.model).expanduser()
+    folder = source.parent if source.is_file() else source
+    options = {
+        "tensor_parallel_size": layout.tensor_parallel,
+        "kv_cache_dtype": "fp8" if layout.kv_dtype == "fp8" else "auto",
+        "gpu_memory_utilization": layout.memory_utilization,
+    }
+    return {
+        "model": str(folder.absolute()) if source.exists() else f"checkpoints/{plan.model.lower()}-{layout.dtype}",
+        "dataset": "openorca",
+        "engine": {"name": "vllm", "options": options},
+        "ceiling": {"gpu": _anywhere(gpu)},
+    }
+
+
+def _simulated(plan: MachinePlan, gpu: str) -> dict[str, Any]:
+    chosen, layout = plan.chosen, plan.chosen.layout
+    cost = {name: _rounded(value) for name, value in chosen.likely_cost.model_dump(exclude_defaults=True).items()}
+    return {
+        "dataset": "synthetic",
+        "engine": {"name": "simulated", "options": {"kv_tokens": chosen.kv_tokens, "cost": cost}},
+        "ceiling": {
+            "gpu": _anywhere(gpu),
+            "gpus_per_replica": layout.tensor_parallel,
+            "model": _anywhere(plan.model),
+            "dtype": layout.dtype,
+            "kv_dtype": layout.kv_dtype,
+        },
+    }
+
+
+def _step_tokens(forecast: Forecast, limits: LatencyLimits | None) -> int:
+    """A new prompt waits for one step and runs in the next, so a step may take half of the TTFT limit."""
+    tokens = forecast.layout.step_tokens
+    while (
+        limits and tokens > _MIN_STEP_TOKENS and roofline.prefill(forecast.likely_cost, tokens).ms > limits.ttft_ms / 2
+    ):
+        tokens //= 2
+    return tokens
+
+
+def _anywhere(name: str) -> str:
+    """A path that holds in any working directory, or a built-in name as it is."""
+    path = Path(name).expanduser()
+    return str(path.absolute()) if path.exists() else name
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")

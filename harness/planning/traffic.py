@@ -1,0 +1,31 @@
+"""The few moments of a workload's lengths on which its cost depends."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True)
+class Traffic:
+    mean_prompt_tokens: float
+    mean_answer_tokens: float
+    # Over all decoded tokens, so a long answer weighs more than a short one.
+    mean_context_tokens: float
+    mean_prompt_pairs: float
+    p99_prompt_tokens: int
+    # Room for the longest prompt and the longest answer together.
+    max_context_tokens: int
+
+    @classmethod
+    def of(cls, prompt_tokens: ArrayLike, answer_tokens: ArrayLike) -> Self:
+        prompts, answers = np.asarray(prompt_tokens, dtype=float), np.asarray(answer_tokens, dtype=float)
+        return cls(
+            mean_prompt_tokens=float(prompts.mean()),
+            mean_answer_tokens=float(answers.mean()),
+            mean_context_tokens=float((answers * (prompts + (answers - 1) / 2)).sum() / answers.sum()),
+            mean_prompt_pairs=float((prompts**2).mean() / 2),
+            p99_prompt_tokens=int(np.sort(prompts)[int(len(prompts) * 0.99)]),
+            max_context_tokens=int(prompts.max() + answers.max()),
+        )

@@ -1,0 +1,108 @@
+"""Launch replicas on an existing Ray cluster. Samples go straight to each replica, and never through Ray.
+
+Ray's driver runs in a child. It takes over signals, blocks without a deadline, and exits when the cluster's
+head is lost; and once it is killed, Ray itself removes the actors and frees their GPUs.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import zmq
+
+from harness.config.settings import TimeoutSettings
+from harness.errors import Fault, InputError
+from harness.replicas import messages
+from harness.replicas.child import Child
+from harness.replicas.local import Replica
+from harness.replicas.messages import Address, Keys, ReplicaSpec
+from harness.replicas.ray_messages import Ended, Job, Started, decode_report
+
+_POLL_MS = 100
+# Long enough for the driver to fetch the end of each log.
+_LAST_LINES_S = 1
+
+
+class _Driver:
+    def __init__(self, context: zmq.Context[messages.Socket], job: Job, log_path: Path) -> None:
+        self.started: dict[int, Started] = {}
+        self.ended: dict[int, str] = {}
+        self._socket = messages.open_socket(context, zmq.DEALER)
+        self._socket.bind(job.supervisor.endpoint)
+        self._replicas = len(job.specs)
+        self.process = Child("harness.replicas.ray_driver", messages.encode(job), log_path)
+        self._stopped = False
+
+    def listen(self, wait_ms: int = 0) -> None:
+        death = self.process.cause_of_death()
+        while self._socket.poll(_POLL_MS if death else wait_ms):
+            match report := decode_report(self._socket.recv()):
+                case Started():
+                    self.started[report.replica] = report
+                case Ended():
+                    self.ended[report.replica] = report.cause
+                case messages.Failed():
+                    raise (InputError if report.bad_input else Fault)(report.cause)
+        if death is not None and len(self.ended) < self._replicas:
+            raise Fault(f"The connection to the Ray cluster was lost: its driver {death}")
+
+    def stop(self, grace_s: float) -> None:
+        if self._stopped:
+            return
+        self._stopped = True
+        self.process.stop(max(grace_s, _LAST_LINES_S) if self.started else 0)
+
+
+@dataclass
+class _RayReplica:
+    address: Address
+    log_path: Path
+    host: str | None
+    index: int
+    driver: _Driver
+
+    def cause_of_death(self) -> str | None:
+        self.driver.listen()
+        return self.driver.ended.get(self.index)
+
+    def stop(self, grace_s: float = 0) -> None:
+        self.driver.stop(grace_s)
+
+
+def launch(
+    specs: Sequence[ReplicaSpec],
+    log_paths: Sequence[Path],
+    sockets: Path,
+    context: zmq.Context[messages.Socket],
+    timeouts: TimeoutSettings,
+    tick: Callable[[], None],
+) -> list[Replica]:
+    """Returns once every replica's process has started. The client's secret key never leaves this host."""
+    public_key, secret_key = zmq.curve_keypair()
+    job = Job(
+        specs=list(specs),
+        log_paths=[str(path.absolute()) for path in log_paths],
+        supervisor=Address(f"ipc://{sockets}/ray"),
+        client_key=public_key,
+        host_timeout_s=timeouts.host_s,
+    )
+    deadline_s = time.monotonic() + timeouts.startup_s
+    driver = _Driver(context, job, log_paths[0].with_name("ray.log"))
+    try:
+        while len(driver.started) < len(specs):
+            driver.listen(_POLL_MS)
+            tick()
+            if time.monotonic() > deadline_s:
+                raise Fault(
+                    f"Ray started {len(driver.started)} of {len(specs)} replicas in {timeouts.startup_s:g} s. Its log "
+                    f"is {driver.process.log_path}. If it is only slow, raise timeouts.startup_s."
+                )
+    except BaseException:
+        driver.stop(0)
+        raise
+    replicas: list[Replica] = []
+    for index, started in sorted(driver.started.items()):
+        address = Address(started.endpoint, Keys(public_key, secret_key, started.server_key))
+        replicas.append(_RayReplica(address, log_paths[index], started.host, index, driver))
+    return replicas

@@ -1,0 +1,94 @@
+"""How near a run came to what its hardware allows, by the planner's cost model and the run's own lengths."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from harness.config.settings import Settings
+from harness.data.checkpoint import Checkpoint
+from harness.engines.protocol import EngineInfo
+from harness.errors import InputError
+from harness.loadgen.messages import Sample
+from harness.planning.forecast import Forecast
+from harness.planning.gpu import gpu_called, load_gpu
+from harness.planning.layout import Layout
+from harness.planning.shape import Dtype, KvDtype, load_shape, shape_of
+from harness.planning.traffic import Traffic
+
+if TYPE_CHECKING:
+    from harness.runs.plan import RunPlan
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """`basis` says what bounds it, or why it is unknown."""
+
+    basis: str
+    tokens_per_second: float | None = None
+    share: float | None = None
+
+    def __str__(self) -> str:
+        if self.share is None:
+            return f"unknown. {self.basis}"
+        return f"{self.share:.0%} of {self.tokens_per_second:,.0f} tokens/s  ({self.basis})"
+
+
+def check_ceiling_settings(settings: Settings) -> None:
+    """A slip in them should not wait for the end of a run."""
+    if settings.ceiling.gpu is not None:
+        load_gpu(settings.ceiling.gpu)
+    if settings.ceiling.model is not None:
+        load_shape(settings.ceiling.model)
+
+
+def run_ceiling(
+    plan: "RunPlan", engines: Sequence[EngineInfo], samples: Sequence[Sample], tokens_per_second: float
+) -> Ceiling:
+    """Never raises: a finished run is worth more than this figure."""
+    try:
+        layout = _layout(plan.settings, plan.inputs.checkpoint, len(plan.replicas[0].devices), engines[0].details)
+    except InputError as error:
+        return Ceiling(str(error))
+    # An endpoint's replicas are only clients; the model runs behind its URLs.
+    replicas = len(engines[0].details.get("servers") or engines)
+    traffic = Traffic.of([sample.prompt_tokens for sample in samples], [sample.output_tokens for sample in samples])
+    kv_tokens = max(layout.kv_tokens, *(engine.kv_tokens or 0 for engine in engines))
+    machine = f"{replicas * layout.tensor_parallel} x {layout.gpu.name} in {layout.dtype}"
+    forecast = Forecast(layout, replicas, traffic, kv_tokens)
+    if (rate := forecast.ceiling(plan.limits)) is None:
+        return Ceiling(
+            f"By the datasheet, the model cannot {'meet the limits on' if forecast.fits else 'fit'} {machine}."
+        )
+    return Ceiling(
+        f"{machine}, bound by {rate.step.bound}", rate.tokens_per_second, tokens_per_second / rate.tokens_per_second
+    )
+
+
+def _layout(settings: Settings, checkpoint: Checkpoint | None, gpus: int, details: dict[str, Any]) -> Layout:
+    given, device = settings.ceiling, next(iter(details.get("gpus") or ()), "")
+    gpu = load_gpu(given.gpu) if given.gpu else gpu_called(device)
+    if gpu is None:
+        raise InputError(f"There is no datasheet for {device or 'this hardware'}; ceiling.gpu names one.")
+    if given.model is not None:
+        shape = load_shape(given.model)
+    elif checkpoint is not None:
+        shape = shape_of(checkpoint.config, checkpoint.name)
+    else:
+        raise InputError("The model's shape is unknown; ceiling.model names one.")
+    options = settings.engine.options
+    dtype = given.dtype or _weight_dtype(checkpoint and checkpoint.config.get("quantization_config"), options)
+    kv_dtype: KvDtype = given.kv_dtype or ("fp8" if "fp8" in str(options.get("kv_cache_dtype")) else "fp16")
+    return Layout(shape, gpu, dtype, kv_dtype, given.gpus_per_replica or gpus)
+
+
+def _weight_dtype(quantization_config: Any, options: dict[str, Any]) -> Dtype:
+    """Each tool has a config of its own, but all name the format. A 4-bit one may name FP8 for its KV cache."""
+    if not quantization_config and not options.get("quantization"):
+        return "fp16"
+    text = json.dumps([quantization_config, options.get("quantization")]).lower()
+    if any(word in text for word in ("int4", '"bits": 4', '"num_bits": 4')) and "fp4" not in text:
+        return "int4"
+    if "fp8" in text and "fp4" not in text:
+        return "fp8"
+    raise InputError("The weights are in none of fp16, fp8 and int4; ceiling.dtype names the nearest.")
