@@ -9,8 +9,11 @@ from rich.console import Console
 from harness.errors import first_line
 from harness.findings import Finding
 from harness.reporting import telemetry
+from harness.reporting.diagnosis import Evidence, TtftSplit, bottleneck, split_ttft
 from harness.reporting.profile import StepProfile
+from harness.reporting.series import with_latencies
 from harness.reporting.telemetry import Telemetry
+from harness.runs.folder import read_samples
 
 if TYPE_CHECKING:
     from harness.loadgen.supervise import Trace
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 class Observations:
     telemetry: Telemetry = field(default_factory=Telemetry)
     profile: StepProfile | None = None
+    ttft: list[TtftSplit] = field(default_factory=list)
 
 
 def observed(record: "RunRecord", trace: "Trace", folder: Path) -> "RunRecord":
@@ -31,21 +35,41 @@ def observed(record: "RunRecord", trace: "Trace", folder: Path) -> "RunRecord":
             "No profile was captured: the test ended too soon, or the engine computes in other processes, as with "
             "tensor parallelism. See replica_0.log, and try more --samples."
         )
-        findings.append(Finding.warning("profile", message))
+        findings.append(Finding.warning("no-profile", message))
     try:
         if trace.heartbeats:
             engines, gpus = (table(trace, record.time_scale) for table in (telemetry.engine_table, telemetry.gpu_table))
-            telemetry.write_table(folder / telemetry.ENGINES_FILE, engines)
-            telemetry.write_table(folder / telemetry.GPUS_FILE, gpus)
             summary = telemetry.summarize(engines, gpus, trace, record.time_scale, len(record.engines))
             observations = replace(observations, telemetry=summary)
+            telemetry.write_table(folder / telemetry.ENGINES_FILE, engines)
+            telemetry.write_table(folder / telemetry.GPUS_FILE, gpus)
+            if trace.samples and record.mode == "performance" and record.status in ("finished", "stopped"):
+                evidence = Evidence(
+                    samples=with_latencies(read_samples(folder)),
+                    engines=engines,
+                    gpus=gpus,
+                    limits=record.limits,
+                    max_sequences=record.engines[0]["max_sequences"],
+                    kv_tokens=record.engines[0]["kv_tokens"],
+                    profile=trace.profile,
+                )
+                observations = replace(observations, ttft=split_ttft(evidence.samples) if record.limits else [])
+                findings += filter(None, [bottleneck(evidence)])
     except Exception as error:
         findings.append(Finding.warning("telemetry", f"Telemetry is incomplete: {first_line(error)}"))
     return record.updated(observations=observations, findings=record.findings + findings)
 
 
 def print_observations(console: Console, observations: Observations) -> None:
-    seen, profile = observations.telemetry, observations.profile
+    seen, profile, splits = observations.telemetry, observations.profile, observations.ttft
+    # The two overall rows, then the worst replica if there are several. The report has them all.
+    worst = [max(splits[2:], key=lambda split: split.ttft_p99_ms)] if len(splits) > 3 else []
+    for index, split in enumerate(splits[:2] + worst):
+        engine = f"queue and prefill {split.queue_ms:,.1f}"
+        if split.prefill_ms is not None:
+            engine = f"queue {split.queue_ms:,.1f} + prefill {split.prefill_ms:,.1f}"
+        group = split.group + (", the worst" if index == 2 else "")
+        console.print(f"  {'' if index else 'Mean TTFT':12}dispatch {split.dispatch_ms:,.1f} + {engine} ms  ({group})")
     if seen.power_w and seen.tokens_per_joule:
         power = f"{seen.power_w:,.0f} W, {seen.tokens_per_joule:,.2f} tokens/J"
         console.print(f"  Power       {power}  ({telemetry.NOT_MLPERF_POWER})")

@@ -44,7 +44,7 @@ class Telemetry:
 
 
 def engine_table(trace: "Trace", time_scale: float) -> "DataFrame":
-    """A row for each heartbeat. Counters run from the replica's first; `time_s` alone is in simulated time."""
+    """A row for each heartbeat. Counters run from the replica's first; CPU times stay in real time."""
     import pandas
 
     rows = [
@@ -59,6 +59,7 @@ def engine_table(trace: "Trace", time_scale: float) -> "DataFrame":
     table = pandas.DataFrame(rows, columns=["time_s", "replica", *_ENGINE_STATS, *_ENGINE_COUNTERS], dtype=float)
     counters = ["preemptions", *_ENGINE_COUNTERS]
     table[counters] -= table.groupby("replica")[counters].transform("first")
+    table["busy_s"] *= time_scale
     return table.astype({"replica": int})
 
 
