@@ -5,12 +5,14 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli import bench_kernels, quantize, run
+from harness.cli import bench_kernels, doctor, plan, quantize, run
 from harness.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
 app.command()(quantize.quantize)
+app.command()(doctor.doctor)
+app.command()(plan.plan)
 
 bench = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Measure this machine.")
 bench.command()(bench_kernels.kernels)

@@ -38,7 +38,8 @@ for label, options, env in json.load(sys.stdin):
         for owner in owners:
             for name in options.keys() & owner.__pydantic_fields__.keys():
                 annotation = owner.__pydantic_fields__[name].rebuild_annotation()
-                pydantic.TypeAdapter(annotation, config={"arbitrary_types_allowed": True}).validate_python(options[name])
+                adapter = pydantic.TypeAdapter(annotation, config={"arbitrary_types_allowed": True})
+                adapter.validate_python(options[name])
         for name in env:
             if name.startswith("VLLM_"):
                 vllm.envs.environment_variables[name]
