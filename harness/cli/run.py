@@ -64,6 +64,7 @@ def run(
     result = {
         **record.model_dump(include={"scenario", "mode", "kind", "system", "round", "passed", "submittable"}),
         **asdict(record.figures),
+        "ceiling": record.ceiling,
         "findings": record.findings,
         "observations": record.observations,
         "folder": folder.absolute(),

@@ -1,5 +1,6 @@
 """Everything that a run can be told. `docs/settings.md` describes each key for users."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
@@ -51,6 +52,30 @@ class ReplicaSettings(Strict):
     count: int = Field(default=1, ge=1, le=MAX_REPLICAS)
     devices: list[int] | None = None
     bind_numa: bool = True
+    ray: str | None = None
+    interface: str | None = None
+    first_port: int | None = Field(default=None, ge=1024, le=65535 - MAX_REPLICAS)
+
+    @model_validator(mode="after")
+    def _fit_the_launcher(self) -> Self:
+        if self.ray is None:
+            if self.interface or self.first_port:
+                raise ValueError("interface and first_port are for several hosts; set replicas.ray too")
+        elif not re.fullmatch(r"auto|[\w.-]+:([1-5]?\d{1,4}|6[0-4]\d{3})", self.ray):
+            raise ValueError(f"ray is {self.ray!r}; expected auto, or the head's HOST:PORT")
+        elif self.devices is not None:
+            raise ValueError("devices cannot go with ray, which assigns the GPUs itself")
+        return self
+
+
+class CeilingSettings(Strict):
+    """What a run's ceiling is worked out from. None is what the engine and the checkpoint say."""
+
+    gpu: str | None = None
+    gpus_per_replica: int | None = Field(default=None, ge=1, le=1024)
+    model: str | None = None
+    dtype: Literal["fp16", "fp8", "int4"] | None = None
+    kv_dtype: Literal["fp16", "fp8"] | None = None
 
 
 class DispatchSettings(Strict):
@@ -88,6 +113,7 @@ class WarmupSettings(Strict):
 class TimeoutSettings(Strict):
     startup_s: float = Field(default=3600, gt=0)
     stall_s: float = Field(default=120, gt=0)
+    host_s: float = Field(default=20, gt=0)
 
 
 class Settings(Strict):
@@ -108,6 +134,7 @@ class Settings(Strict):
     rehearsal: RehearsalSettings | None = None
     warmup: WarmupSettings = WarmupSettings()
     timeouts: TimeoutSettings = TimeoutSettings()
+    ceiling: CeilingSettings = CeilingSettings()
     tune: TuneSettings = TuneSettings()
 
     @field_validator("round", mode="before")

@@ -31,6 +31,8 @@ class EngineInfo(msgspec.Struct, frozen=True, kw_only=True):
     kv_tokens: int | None = None
     # Why tests on this engine cannot be submitted, where that shows only once it is loaded.
     not_submittable: str | None = None
+    # False where answers hold the right number of tokens but not their ids.
+    has_token_ids: bool = True
     # The effective options, versions and hardware, for run.json.
     details: dict[str, Any] = {}
 

@@ -115,9 +115,10 @@ class SimulatedEngine:
         context_tokens = self._cached_tokens
         self._step += 1
         self._cached_tokens += decoding
-        prefill_tokens, started = (0, []) if preempted else self._prefill()
+        prefill_tokens, prompt_pairs, started = (0, 0.0, []) if preempted else self._prefill()
 
-        step_s = self._options.cost.step_s(decoding + prefill_tokens, context_tokens) * self._pace
+        new_tokens, sequences = decoding + prefill_tokens, decoding + len(started)
+        step_s = self._options.cost.step_s(new_tokens, context_tokens, sequences, prompt_pairs) * self._pace
         if step_s > 0:
             self._clock_s = max(self._clock_s, time.monotonic() - _MAX_CATCH_UP_S) + step_s
             time.sleep(max(0, self._clock_s - time.monotonic()))
@@ -169,11 +170,11 @@ class SimulatedEngine:
             self._preemptions += 1
         return self._preemptions > before
 
-    def _prefill(self) -> tuple[int, list[_Sequence]]:
-        """Returns the tokens that it took on, and the sequences that get their first token."""
+    def _prefill(self) -> tuple[int, float, list[_Sequence]]:
+        """Returns the tokens that it took on, their attention pairs, and the sequences that get their first token."""
         options = self._options
         budget = full_budget = options.max_num_batched_tokens - len(self._decoding)
-        started = []
+        pairs, started = 0.0, []
         while self._waiting and budget > 0 and len(self._decoding) < options.max_num_seqs:
             sequence = self._waiting[0]
             remaining = sequence.prompt_tokens + sequence.generated - sequence.cached_tokens
@@ -181,6 +182,7 @@ class SimulatedEngine:
                 break
             chunk = min(remaining, budget)
             budget -= chunk
+            pairs += chunk * (sequence.cached_tokens + chunk / 2)
             self._cached_tokens += chunk
             sequence.cached_tokens += chunk
             sequence.scheduled_s = sequence.scheduled_s or time.monotonic()
@@ -191,7 +193,7 @@ class SimulatedEngine:
                 sequence.generated += 1
                 sequence.since_step = self._step
                 heapq.heappush(self._endings, (self._step + sequence.answer_tokens - sequence.generated, sequence.id))
-        return full_budget - budget, started
+        return full_budget - budget, pairs, started
 
     def _skip_to(self, step: int) -> None:
         """Steps that take no time and give no event need not be taken one by one."""

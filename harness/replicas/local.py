@@ -17,6 +17,8 @@ class Replica(Protocol):
 
     address: Address
     log_path: Path
+    # None on this one.
+    host: str | None
 
     def cause_of_death(self) -> str | None: ...
 
@@ -24,6 +26,8 @@ class Replica(Protocol):
 
 
 class LocalReplica(Child):
+    host: str | None = None
+
     def __init__(self, spec: ReplicaSpec, address: Address, log_path: Path) -> None:
         self.address = address
         env = dict(spec.engine.env)

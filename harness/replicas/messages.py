@@ -4,20 +4,44 @@ A replica binds one ROUTER socket. The supervisor and each test's LoadGen proces
 carries the number of its test, so that a straggler from one never reaches the next.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import msgspec
 import zmq
 
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Request
+from harness.replicas.authentication import admitting_only
 from harness.reporting.profile import StepProfile
 from harness.reporting.sensors import GpuReading
 
 Socket = zmq.Socket[bytes]
 
 
+class Keys(msgspec.Struct, frozen=True):
+    """CURVE keys: this side's pair, and the other side's public key."""
+
+    public: bytes
+    secret: bytes
+    peer: bytes
+
+    def __repr__(self) -> str:
+        return "Keys(<redacted>)"
+
+
 class Address(msgspec.Struct, frozen=True):
     endpoint: str
+    # A Unix socket needs none: only its owner can enter its folder.
+    keys: Keys | None = None
+
+
+class Cluster(msgspec.Struct, frozen=True):
+    """A Ray cluster, and where replicas listen on its hosts."""
+
+    address: str
+    interface: str | None
+    first_port: int | None
 
 
 class ReplicaSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,6 +49,7 @@ class ReplicaSpec(msgspec.Struct, frozen=True, kw_only=True):
     # Positions among the GPUs that the launching process can see.
     devices: tuple[int, ...]
     bind_numa: bool
+    cluster: Cluster | None = None
 
 
 class _Message(msgspec.Struct, tag=True):
@@ -131,8 +156,21 @@ def open_socket(context: zmq.Context[Any], kind: int) -> Socket:
 
 def connect(context: zmq.Context[Any], address: Address) -> Socket:
     socket = open_socket(context, zmq.DEALER)
+    if (keys := address.keys) is not None:
+        socket.curve_publickey, socket.curve_secretkey, socket.curve_serverkey = keys.public, keys.secret, keys.peer
     socket.connect(address.endpoint)
     return socket
+
+
+@contextmanager
+def listening(context: zmq.Context[Any], address: Address) -> Iterator[Socket]:
+    """A replica's socket. With keys it encrypts, and admits only the holder of the peer's secret key."""
+    socket = open_socket(context, zmq.ROUTER)
+    with admitting_only(context, address.keys.peer) if address.keys else nullcontext():
+        if address.keys is not None:
+            socket.curve_secretkey, socket.curve_server = address.keys.secret, True
+        socket.bind(address.endpoint)
+        yield socket
 
 
 def is_readable(socket: Socket) -> bool:

@@ -12,7 +12,7 @@ import zmq
 from harness.config.settings import TimeoutSettings
 from harness.engines.protocol import EngineInfo, Request
 from harness.errors import Fault, InputError
-from harness.replicas import local, messages
+from harness.replicas import local, messages, ray_launcher
 from harness.replicas.messages import Address, Heartbeat, ReplicaSpec, Socket
 from harness.reporting.profile import StepProfile
 
@@ -46,7 +46,12 @@ class ReplicaPool:
     def start(self, log_folder: Path, tick: Callable[[], None]) -> None:
         """Launch the replicas and wait for their engines, calling `tick` a few times a second."""
         log_paths = [log_folder / f"replica_{index}.log" for index in range(len(self.specs))]
-        local.launch(self.specs, log_paths, self.socket_folder, self.replicas)
+        if self.specs[0].cluster is None:
+            local.launch(self.specs, log_paths, self.socket_folder, self.replicas)
+        else:
+            self.replicas = ray_launcher.launch(
+                self.specs, log_paths, self.socket_folder, self.context, self.timeouts, tick
+            )
         for address in self.addresses:
             self._sockets.append(messages.connect(self.context, address))
             self.poller.register(self._sockets[-1], zmq.POLLIN)
@@ -87,7 +92,7 @@ class ReplicaPool:
             if (cause := replica.cause_of_death()) is not None:
                 time.sleep(0.1)  # its own account may still be on the way
                 self._drain()
-                raise Fault(f"Replica {index} {cause}")
+                raise Fault(f"{self._name(index)} {cause}")
         return replies
 
     def check_stalls(self, busy: Sequence[bool], doing: str, timeout: str = "stall_s") -> None:
@@ -98,7 +103,7 @@ class ReplicaPool:
                 self._active_s[index] = now_s
             elif now_s - self._active_s[index] > limit_s:
                 raise Fault(
-                    f"Replica {index} stalled while {doing}: no progress for {limit_s:g} s. Its log is "
+                    f"{self._name(index)} stalled while {doing}: no progress for {limit_s:g} s. Its log is "
                     f"{self.replicas[index].log_path}. If it is only slow, raise timeouts.{timeout}."
                 )
 
@@ -116,6 +121,10 @@ class ReplicaPool:
         finally:
             self.context.destroy(linger=0)
             shutil.rmtree(self.socket_folder, ignore_errors=True)
+
+    def _name(self, index: int) -> str:
+        host = self.replicas[index].host
+        return f"Replica {index} on {host}" if host else f"Replica {index}"
 
     def _ask(
         self,
@@ -142,7 +151,7 @@ class ReplicaPool:
                 reply = messages.decode_reply(socket.recv())
                 if isinstance(reply, messages.Failed):
                     where = f"Its log is {self.replicas[index].log_path}."
-                    raise (InputError if reply.bad_input else Fault)(f"Replica {index}: {reply.cause} {where}")
+                    raise (InputError if reply.bad_input else Fault)(f"{self._name(index)}: {reply.cause} {where}")
                 if isinstance(reply, Heartbeat) and reply.stats.progress != self._progress[index]:
                     self._progress[index], self._active_s[index] = reply.stats.progress, time.monotonic()
                 replies.append((index, reply))

@@ -142,9 +142,8 @@ class Worker:
 def main() -> None:
     job = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job)
     context = zmq.Context()
-    socket = messages.open_socket(context, zmq.ROUTER)
-    socket.bind(job.address.endpoint)
-    status = Worker(job.spec, socket).serve()
+    with messages.listening(context, job.address) as socket:
+        status = Worker(job.spec, socket).serve()
     socket.close(linger=_LAST_WORDS_MS)
     context.term()
     os._exit(status)  # an engine's threads would keep the interpreter from ending

@@ -14,6 +14,7 @@ from harness.reporting.observations import print_observations
 from harness.rules.rounds import LatencyLimits
 
 if TYPE_CHECKING:
+    from harness.runs.ceiling import Ceiling
     from harness.runs.plan import RunPlan
     from harness.runs.record import RunRecord
 
@@ -45,7 +46,7 @@ def print_record(console: Console, record: "RunRecord", folder: Path, shown: Col
     if record.mode == "performance":
         overrides = record.settings.get("loadgen", {})
         own_limits = bool(overrides.get("ttft_limit_ms") or overrides.get("tpot_limit_ms"))
-        print_figures(console, record.figures, record.limits, own_limits=own_limits)
+        print_figures(console, record.figures, record.limits, own_limits=own_limits, ceiling=record.ceiling)
     elif record.mode == "accuracy" and record.passed:
         console.print(f"  {record.figures.sample_count:,} answers logged. Score them with: tokenrig score {folder}")
     print_observations(console, record.observations)
@@ -54,7 +55,12 @@ def print_record(console: Console, record: "RunRecord", folder: Path, shown: Col
 
 
 def print_figures(
-    console: Console, figures: Figures, limits: LatencyLimits | None, *, own_limits: bool = False
+    console: Console,
+    figures: Figures,
+    limits: LatencyLimits | None,
+    *,
+    own_limits: bool = False,
+    ceiling: "Ceiling | None" = None,
 ) -> None:
     if figures.tokens_per_second is None:
         return
@@ -62,6 +68,8 @@ def print_figures(
     console.print(
         Text.assemble("  Throughput  ", (f"{figures.tokens_per_second:,.1f} tokens/s", "bold"), f"  ({rates})")
     )
+    if ceiling is not None:
+        console.print(f"  Ceiling     {ceiling}")
     if limits is not None:
         whose = "this system's own limit" if own_limits else "limit"
         for name, p99_ms, limit_ms in [

@@ -1,5 +1,6 @@
 """Find a run's model and dataset, and make its workload of them."""
 
+import contextlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -77,6 +78,10 @@ def _checkpoint(settings: Settings, download: bool) -> Checkpoint | None:
     if settings.rehearsal and settings.engine.name != "vllm":
         raise InputError(f"A rehearsal needs the vllm engine, not {settings.engine.name}.")
     if not engine_kind(settings.engine.name).needs_checkpoint:
+        # A served model's folder, where it is at hand, gives the tokenizer and says what is being served.
+        if settings.engine.name == "endpoint" and settings.model is not None:
+            with contextlib.suppress(CheckpointNotHere):
+                return find_checkpoint(settings.model, download=False)
         return None
     if settings.model is None:
         raise InputError(f"The system {settings.system} names no model. Give one with --model.")

@@ -2,20 +2,24 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from harness.config.settings import Settings
 from harness.data.prompts import LLAMA2_EOS_ID
+from harness.doctor.checks import check_inputs, check_machine
+from harness.doctor.host import check_disk
 from harness.engines.protocol import EngineSpec
 from harness.engines.registry import engine_kind
 from harness.errors import InputError, require
-from harness.findings import Finding
+from harness.findings import Finding, has_errors
 from harness.loadgen.spec import LoadgenSpec, build_spec, limits_in_force
 from harness.replicas import placement
-from harness.replicas.messages import ReplicaSpec
+from harness.replicas.messages import Cluster, ReplicaSpec
 from harness.rules.rounds import LatencyLimits, Mode, Round, load_round
+from harness.runs.ceiling import check_ceiling_settings
 from harness.runs.eligibility import Kind, classify
 from harness.runs.inputs import Inputs, gather_inputs
 
@@ -77,10 +81,12 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
     kind = engine_kind(settings.engine.name)
     if settings.profile and not kind.needs_checkpoint:
         raise InputError(f"--profile has nothing to capture: the {settings.engine.name} engine runs no model here.")
+    check_ceiling_settings(settings)
     unchecked = []
-    if kind.requires is not None:
+    libraries = [(*kind.requires, f"The {settings.engine.name} engine")] if kind.requires else []
+    for library in libraries + [("ray", "ray", "replicas.ray")] * bool(settings.replicas.ray):
         try:
-            require(*kind.requires, purpose=f"The {settings.engine.name} engine")
+            require(*library)
         except InputError as error:
             if not dry_run:
                 raise
@@ -90,11 +96,20 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
     run_kind, bars = classify(settings, rules, inputs)
     kind.import_module().effective_options(engine)
     bars += [Finding.warning("unchecked", f"Not checked: {text}") for text in unchecked + inputs.absent]
-    plan = RunPlan(
-        settings, mode, rules, run_kind, inputs, _replicas(settings, engine), bars, inputs.notes + _notes(settings)
-    )
+    replicas = _replicas(settings, engine)
+    notes = inputs.notes + _notes(settings) + _doctors_advice(settings, inputs, replicas)
+    plan = RunPlan(settings, mode, rules, run_kind, inputs, replicas, bars, notes)
     plan.loadgen_spec(settings.qps, plan.time_scale)  # refuses a runaway size
     return plan
+
+
+def _doctors_advice(settings: Settings, inputs: Inputs, replicas: list[ReplicaSpec]) -> list[Finding]:
+    """Unusable inputs are refused. The host only gets warnings: a misread sensor must never block a run."""
+    findings = check_inputs(settings, inputs.checkpoint, inputs.dataset)
+    if has_errors(findings):
+        raise InputError("\n".join(finding.message for finding in findings if finding.severity == "error"))
+    host = check_machine(settings, inputs.checkpoint, [replica.devices for replica in replicas]) + check_disk(Path())
+    return findings + [Finding.warning(finding.rule, finding.message) for finding in host]
 
 
 def _engine_spec(settings: Settings, inputs: Inputs) -> EngineSpec:
@@ -122,11 +137,15 @@ def _engine_spec(settings: Settings, inputs: Inputs) -> EngineSpec:
 def _replicas(settings: Settings, engine: EngineSpec) -> list[ReplicaSpec]:
     replicas = settings.replicas
     groups = placement.assign_devices(replicas.count, gpus_per_replica(engine.options), replicas.devices)
-    if engine_kind(engine.name).needs_checkpoint:
+    cluster = Cluster(replicas.ray, replicas.interface, replicas.first_port) if replicas.ray else None
+    if engine_kind(engine.name).needs_checkpoint and cluster is None:
         placement.visibility([max(map(max, groups))], {**os.environ, **engine.env})  # refuses too few GPUs
     return [
         ReplicaSpec(
-            engine=msgspec.structs.replace(engine, replica=index), devices=devices, bind_numa=replicas.bind_numa
+            engine=msgspec.structs.replace(engine, replica=index),
+            devices=devices,
+            bind_numa=replicas.bind_numa,
+            cluster=cluster,
         )
         for index, devices in enumerate(groups)
     ]

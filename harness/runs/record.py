@@ -17,6 +17,7 @@ from harness.files import write_text
 from harness.findings import Finding
 from harness.reporting.observations import Observations
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
+from harness.runs.ceiling import Ceiling
 from harness.runs.eligibility import Kind
 from harness.schema import validate
 
@@ -63,6 +64,7 @@ class RunRecord(BaseModel):
     # Judged as a trial: on errors and the p99 limits, without early stopping.
     short: bool
     figures: Figures = Field(default_factory=Figures)
+    ceiling: Ceiling | None = None
     limits: LatencyLimits | None
     findings: list[Finding]
     observations: Observations = Field(default_factory=Observations)

@@ -19,6 +19,7 @@ from harness.replicas.warmup import brief_requests, typical_requests
 from harness.reporting.observations import observed
 from harness.reporting.profile import is_steady
 from harness.reporting.progress import ProgressView
+from harness.runs.ceiling import run_ceiling
 from harness.runs.eligibility import bar
 from harness.runs.folder import write_samples
 from harness.runs.judging import judge_run
@@ -57,9 +58,14 @@ class Session:
         trace = Trace()
         try:
             pool = self._warm_pool(plan, workload, folder)
+            if plan.mode != "performance" and not all(info.has_token_ids for info in pool.infos):
+                raise InputError(f"--mode {plan.mode} needs the answers' token ids, and the server gives none.")
             qps = plan.settings.qps or self._rate_from_warmup(plan, pool, workload)
             spec = plan.loadgen_spec(qps, plan.time_scale)
-            engines = [without_secrets(msgspec.to_builtins(info)) for info in pool.infos]
+            engines = [
+                {**without_secrets(msgspec.to_builtins(info)), "host": replica.host}
+                for info, replica in zip(pool.infos, pool.replicas, strict=True)
+            ]
             bars = list({bar("engine", info.not_submittable) for info in pool.infos if info.not_submittable})
             record = record.updated(
                 loadgen=describe_loadgen(plan, qps), engines=engines, findings=bars + record.findings
@@ -84,6 +90,8 @@ class Session:
             record = record.updated(
                 figures=verdict.figures, passed=verdict.passed, submittable=verdict.passed and not plan.bars + bars
             )
+            if score := verdict.figures.tokens_per_second:
+                record = record.updated(ceiling=run_ceiling(plan, pool.infos, trace.samples, score))
             return self._end(record, folder, trace, "finished", *verdict.findings)
         except BaseException as error:
             self._abandon(record, folder, trace, error)
