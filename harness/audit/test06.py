@@ -1,0 +1,83 @@
+"""TEST06, the compliance test against inflated token counts and false first tokens.
+
+The official verifier passes an empty log, or one without first tokens. Here each check needs evidence.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from harness.audit.accuracy_log import Answer, read_answers
+from harness.data.prompts import LLAMA2_EOS_ID
+from harness.files import read_text
+from harness.findings import Finding
+
+REPORT_FILE = "verify_accuracy.txt"
+
+# LoadGen aims at 100 logged answers, and picks them at random when it issues more.
+_MIN_ANSWERS = 50
+_FIRST_TOKEN, _EOS, _LENGTH = "First token", "EOS", "Sample length"
+
+
+@dataclass(frozen=True)
+class Verification:
+    # "True", "False" or "Skipped", by the official name of each check.
+    outcomes: dict[str, str]
+    findings: list[Finding]
+
+    @property
+    def report(self) -> str:
+        """The text of verify_accuracy.txt."""
+        lines = "".join(f"{name} check pass: {outcome}\n" for name, outcome in self.outcomes.items())
+        return f"{lines}TEST06 verification {'failed' if self.findings else 'complete'}\n"
+
+
+def verify_test06(path: Path, *, offline: bool, eos_ids: Collection[int] = ()) -> Verification:
+    """`path` is the test's accuracy log. Raises InputError for a damaged one. The EOS is Llama 2's unless given."""
+    answers = read_answers(path)
+    findings = []
+    has_evidence = len(answers) >= _MIN_ANSWERS
+    if not has_evidence:
+        message = (
+            f"{path} holds {len(answers)} answer(s) where TEST06 logs about 100, so it proves nothing. "
+            "Run the test again, with its audit.config."
+        )
+        findings.append(Finding.error("test06-empty", message))
+
+    def check(rule: str, holds: Callable[[Answer], bool], fault: str) -> str:
+        failing = [answer.qsl_index for answer in answers if not holds(answer)]
+        if failing:
+            message = f"{path}: {len(failing)} of {len(answers)} answers {fault}; the first is qsl_idx {failing[0]}."
+            findings.append(Finding.error(rule, message))
+        return str(has_evidence and not failing)
+
+    def begins_as_reported(answer: Answer) -> bool:
+        return answer.first_ids.size > 0 and np.array_equal(answer.ids[: answer.first_ids.size], answer.first_ids)
+
+    def stops_at_eos(answer: Answer) -> bool:
+        return not np.isin(answer.ids[:-1], list(eos_ids) or [LLAMA2_EOS_ID]).any()
+
+    def is_as_long_as_reported(answer: Answer) -> bool:
+        return 0 < answer.ids.size == answer.token_count
+
+    outcomes = {
+        _FIRST_TOKEN: "Skipped"
+        if offline
+        else check("test06-first-token", begins_as_reported, "do not begin with a reported first token"),
+        _EOS: check("test06-eos", stops_at_eos, "go on after an EOS, which inflates the token count"),
+        _LENGTH: check("test06-length", is_as_long_as_reported, "are empty, or differ from their token_count"),
+    }
+    return Verification(outcomes, findings)
+
+
+def check_report(path: Path, *, offline: bool) -> list[Finding]:
+    """Whether a verify_accuracy.txt claims a pass."""
+    lines = {line.strip() for line in read_text(path).split("\n")}
+    if offline and f"{_FIRST_TOKEN} check pass: Skipped" in lines:
+        lines.add(f"{_FIRST_TOKEN} check pass: True")
+    wanted = [f"{name} check pass: True" for name in (_FIRST_TOKEN, _EOS, _LENGTH)]
+    if lacking := [repr(line) for line in wanted if line not in lines]:
+        return [Finding.error("test06-report", f"{path} does not say {' or '.join(lacking)}. Run TEST06 again.")]
+    return []

@@ -1,0 +1,77 @@
+"""`tokenrig check`."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+
+from harness.cli import options
+from harness.cli.output import finish
+from harness.cli.run import ScenarioName
+from harness.errors import InputError
+from harness.reporting.console import print_findings
+
+if TYPE_CHECKING:
+    from harness.submission.check_tree import TreeCheck
+
+OfficialChecker = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="A checkout of mlcommons/inference, whose checker is run too.")
+]
+
+
+def check(
+    path: Annotated[Path, typer.Argument(help="A folder of LoadGen's logs, or a submission tree.")],
+    round_name: Annotated[str | None, typer.Option("--round", help="By default recognised from the seeds.")] = None,
+    scenario: Annotated[
+        ScenarioName | None, typer.Option(case_sensitive=False, help="Whose limits apply to a log folder.")
+    ] = None,
+    official_checker: OfficialChecker = None,
+    as_json: options.Json = False,
+) -> None:
+    """Judge a log folder or a submission tree, ours or anyone's."""
+    from harness.rules.rounds import load_round
+    from harness.submission import display
+    from harness.submission.check_logs import check_log_folder, holds_one_test
+    from harness.submission.check_tree import check_tree
+    from harness.submission.official import find_official_checker, run_official_checker
+
+    path = path.expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if not path.is_dir() and not (path.name.startswith(("mlperf_log_", "run.json")) and holds_one_test(path.parent)):
+        raise InputError(f"{path} is a file. Name a folder of LoadGen's logs, or a submission tree.")
+    folder = path if path.is_dir() else path.parent
+    rules = load_round(round_name) if round_name else None
+    if holds_one_test(folder):
+        if official_checker is not None:
+            raise InputError(f"The official checker takes a submission tree, and {folder} is one test's folder.")
+        log = check_log_folder(folder, rules, scenario.value if scenario else None)
+        result = {name: getattr(log, name) for name in ("scenario", "mode", "kind", "round", "passed", "submittable")}
+        result |= {**asdict(log.figures), "findings": log.findings}
+        finish(result, lambda console: display.print_log_check(console, log), as_json=as_json, passed=log.passed)
+
+    if scenario is not None:
+        raise InputError("--scenario is for a log folder. In a tree, each folder's name gives its scenario.")
+    script = official_checker and find_official_checker(official_checker)
+    tree = check_tree(folder, rules)
+    if script is not None:
+        official = [found for root, name in tree.rounds.items() for found in run_official_checker(script, root, name)]
+        tree = replace(tree, findings=tree.findings + official)
+
+    def show(console: Console) -> None:
+        display.print_results(console, tree)
+        print_findings(console, tree.findings)
+        errors = sum(finding.severity == "error" for finding in tree.findings)
+        mock = ", simulated and not submittable" if tree.passed and not tree.submittable else ""
+        display.print_verdict(console, tree.passed, f"{folder}: {len(tree.results)} result(s), {errors} error(s){mock}")
+
+    standing = {"passed": tree.passed, "submittable": tree.submittable, "findings": tree.findings}
+    finish({**standing, "results": results_as_json(tree)}, show, as_json=as_json, passed=tree.passed)
+
+
+def results_as_json(tree: "TreeCheck") -> list[dict[str, Any]]:
+    """Each result's figures have the keys that `run` gives them."""
+    results = [asdict(result) for result in tree.results]
+    return [{**result.pop("figures"), **result} for result in results]

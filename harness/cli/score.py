@@ -1,0 +1,107 @@
+"""`tokenrig score`."""
+
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from harness.cli import options
+from harness.cli.output import finish
+from harness.cli.run import ScenarioName
+from harness.errors import InputError
+from harness.reporting.console import make_console
+
+if TYPE_CHECKING:
+    from harness.config.layers import Choices
+    from harness.submission.answers import AnsweredRun, Sources
+
+
+class TargetName(StrEnum):
+    high = "99.9"
+    low = "99"
+
+
+Target = Annotated[TargetName, typer.Option(help="The percentage of the reference's ROUGE to reach.")]
+
+
+def score(
+    folder: Annotated[Path | None, typer.Argument(metavar="RUN", help="An accuracy run's folder, or its log.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Judge against this run of the same rows, sample by sample.")
+    ] = None,
+    target: Target = TargetName.high,
+    worst: Annotated[int, typer.Option(min=0, help="How many of the worst answers to show.")] = 3,
+    scenario: Annotated[
+        ScenarioName | None,
+        typer.Option("--run", case_sensitive=False, help="In place of RUN: first run this scenario's accuracy test."),
+    ] = None,
+    system: options.System = "demo",
+    model: options.Model = None,
+    dataset: options.Dataset = None,
+    qps: Annotated[float | None, typer.Option(help="With --run: the target rate.")] = None,
+    samples: Annotated[int | None, typer.Option(help="With --run: a trial of exactly this many samples.")] = None,
+    user_conf: options.UserConf = None,
+    round_name: options.Round = None,
+    assignments: options.Set = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score an accuracy run: ROUGE against the 99% and 99.9% floors."""
+    from harness.rules.rounds import DEFAULT_ROUND, load_round
+    from harness.submission.answers import Sources, read_answered_run
+    from harness.submission.display import print_score
+    from harness.submission.scoring import save_score, score_run
+
+    if (folder is None) == (scenario is None):
+        raise InputError("Name an accuracy run's folder, or give --run offline to make one, but not both.")
+    if folder is not None and (system != "demo" or assignments or user_conf or (qps, samples) != (None, None)):
+        raise InputError("--system, --set, --user-conf, --qps and --samples go with --run. A finished run is as it is.")
+    sources = Sources(model, dataset)
+    base = read_answered_run(baseline.expanduser(), sources, own_model_first=True) if baseline else None
+    if folder is None:
+        choices = options.choices(
+            system, assignments, user_conf, model=model, dataset=dataset, round=round_name, qps=qps, samples=samples
+        )
+        folder, sources = _run_accuracy_test(choices, scenario or ScenarioName.offline, out, base)
+        out = None
+    run = read_answered_run(folder.expanduser(), sources)
+    rules = load_round(round_name or (run.record.round if run.record else DEFAULT_ROUND))
+    result = score_run(run, rules, target.value, baseline=base, examples=worst)
+    saved, notes = save_score(result, run, out)
+    result = replace(result, findings=result.findings + notes)
+    kind = run.record.kind if run.record else None
+    details = {
+        "passed": result.passed,
+        "kind": kind,
+        **result.figures,
+        **{name: getattr(result, name) for name in ("target", "exact_sentences", "margins", "baseline", "worst")},
+        "findings": result.findings,
+        "folder": run.log.parent.absolute(),
+        "accuracy_file": saved and saved.absolute(),
+    }
+    finish(details, lambda console: print_score(console, result, kind, saved), as_json=as_json, passed=result.passed)
+
+
+def _run_accuracy_test(
+    choices: "Choices", scenario: ScenarioName, out: Path | None, baseline: "AnsweredRun | None"
+) -> tuple[Path, "Sources"]:
+    from harness.config.layers import resolve
+    from harness.reporting.progress import ProgressView
+    from harness.reporting.summary import print_plan
+    from harness.runs.folder import claim_folder
+    from harness.runs.plan import prepare
+    from harness.runs.session import Session
+    from harness.submission.answers import sources_for_scoring
+
+    plan = prepare(resolve(choices, scenario.value), "accuracy")
+    sources = sources_for_scoring(plan)
+    if baseline is not None and plan.inputs.dataset and plan.inputs.workload:
+        baseline.require_rows(plan.inputs.dataset, plan.inputs.workload.rows.tolist())
+    folder = claim_folder(out, f"{plan.settings.system}-{scenario}-accuracy")
+    view = ProgressView(make_console(stderr=True))
+    print_plan(view.console, plan)
+    with Session(view) as session:
+        session.run(plan, folder)
+    return folder, sources

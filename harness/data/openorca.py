@@ -1,0 +1,117 @@
+"""MLPerf's recipe for its 24,576 rows of Open-Orca/OpenOrca, and the marks by which the result is known."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from harness.errors import InputError, first_line
+
+ROWS = 24576
+CALIBRATION_ROWS = 1000
+# `Dataset.content_sha256` of the official calibration rows.
+CALIBRATION_CONTENT_SHA256 = "3568712888e4ae678796a15f5b9ad2453b41c1c7507dcbaa29ef9c9416dc5c24"
+# `lengths_sha256` of the official set.
+LENGTHS_SHA256 = "4bcb7c5221285bad7a367f71e677d60382d42d48d692f2d8df72d11bd859ba33"
+
+_BOS_ID = 1
+_SPECIAL_IDS = {"<unk>": 0, "<s>": _BOS_ID, "</s>": 2}
+_SPECIAL = re.compile(f"({'|'.join(_SPECIAL_IDS)})")
+# Llama 2 begins every answer with this, which would make the first token free.
+_ANSWER_START_ID = 29871
+_TOKEN_LIMIT = 1024
+_MIN_REFERENCE_TOKENS = 3
+_FOREIGN = re.compile("[^\x00-\x7f\u2019\u2013\u201c\u201d\u2014]")
+_SAMPLE_SEED, _CALIBRATION_SEED = 1337, 12345
+_FILTERED_ORIGINS = ("niv", "t0")
+# The first half of the SHA-256 of each system prompt that is dropped for those origins.
+_EXCLUDED_SYSTEM_PROMPTS = {
+    "e3b0c44298fc1c149afbf4c8996fb924",
+    "93ca9b3d83dc541f11062c0b994ae66a",
+    "a070c090e82d08c78a77671580f99384",
+    "b49b3591234da880999e470da4d83380",
+    "91298c2edb6e7e747350ca81a2a6e4c0",
+    "7443f300b800949fa2eb63e6e6640ed6",
+}
+
+
+class Llama2Tokenizer:
+    """SentencePiece itself. transformers 5 drops the space after `<s>`, and so gets every prompt wrong."""
+
+    def __init__(self, model: str) -> None:
+        import sentencepiece
+
+        given = Path(model).expanduser()
+        self.path = given / "tokenizer.model" if given.is_dir() else given
+        try:
+            self._processor = sentencepiece.SentencePieceProcessor(model_proto=self.path.read_bytes() or b"-")
+        except (OSError, RuntimeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else first_line(error)
+            raise InputError(
+                f"Cannot load {self.path} ({cause}). Give --model Llama 2's tokenizer.model, or a folder that has it."
+            ) from None
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """With a BOS. As in the official recipe, `<s>` in a text is a token too."""
+        split = [_SPECIAL.split(text) for text in texts]
+        plain = iter(self._processor.encode([part for parts in split for part in parts[::2]]))
+        rows = []
+        for parts in split:
+            ids = [_BOS_ID]
+            for index, part in enumerate(parts):
+                ids += [_SPECIAL_IDS[part]] if index % 2 else next(plain)
+            rows.append(ids)
+        return rows
+
+    def encode_prompts(self, system_prompts: Sequence[str], questions: Sequence[str]) -> list[list[int]]:
+        prompts = [format_prompt(*pair) for pair in zip(system_prompts, questions, strict=True)]
+        return [[*ids, _ANSWER_START_ID] for ids in self.encode(prompts)]
+
+
+def format_prompt(system_prompt: str, question: str) -> str:
+    system = f"<<SYS>>\n{system_prompt}\n<</SYS>>\n\n" if system_prompt else ""
+    return f"<s>[INST] {system}{question} [/INST]"
+
+
+def origin_of(row_id: str) -> str:
+    return row_id.partition(".")[0]
+
+
+def text_is_kept(origin: str, system_prompt: str, question: str, reference: str) -> bool:
+    if any(not text.isascii() and _FOREIGN.search(text) for text in (system_prompt, question, reference)):
+        return False
+    digest = hashlib.sha256(system_prompt.encode()).hexdigest()[:32]
+    return origin not in _FILTERED_ORIGINS or digest not in _EXCLUDED_SYSTEM_PROMPTS
+
+
+def lengths_are_kept(prompt_tokens: int, reference_tokens: int) -> bool:
+    return prompt_tokens < _TOKEN_LIMIT and _MIN_REFERENCE_TOKENS <= reference_tokens < _TOKEN_LIMIT
+
+
+def draw_evaluation_rows(origins: Sequence[str], count: int) -> list[int]:
+    """Positions in `origins`: as many of each origin, and the origins in alphabetical order."""
+    positions = defaultdict(list)
+    for position, origin in enumerate(origins):
+        positions[origin].append(position)
+    share, rest = divmod(count, max(len(positions), 1))
+    if rest or not positions or min(map(len, positions.values())) < share:
+        kept = ", ".join(f"{len(rows):,} of {origin}" for origin, rows in sorted(positions.items())[:10])
+        raise InputError(f"{count:,} rows cannot be drawn in equal parts from what the filters kept: {kept or 'none'}.")
+    return [rows[index] for _, rows in sorted(positions.items()) for index in _draw(len(rows), share, _SAMPLE_SEED)]
+
+
+def draw_calibration_rows(rows: int) -> list[int]:
+    return _draw(rows, min(rows, CALIBRATION_ROWS), _CALIBRATION_SEED)
+
+
+def lengths_sha256(prompt_tokens: Sequence[int], reference_tokens: Sequence[int]) -> str:
+    return hashlib.sha256(np.array([prompt_tokens, reference_tokens], "<i4").tobytes()).hexdigest()
+
+
+def _draw(rows: int, count: int, seed: int) -> list[int]:
+    """What pandas' `sample` picks. NumPy promises never to change RandomState."""
+    drawn: list[int] = np.random.RandomState(seed).choice(rows, count, replace=False).tolist()
+    return drawn

@@ -1,0 +1,85 @@
+"""Apply MLPerf's recipe to OpenOrca's own Parquet file, through `datasets`."""
+
+import glob
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from harness.data import openorca
+from harness.data.dataset import Dataset
+from harness.data.token_rows import TokenRows
+from harness.errors import Fault, InputError, first_line, require
+
+HUB_SOURCE = "hf://datasets/Open-Orca/OpenOrca/1M-GPT4-Augmented.parquet"
+
+_COLUMNS = ("id", "system_prompt", "question", "response")
+_BATCH_ROWS = 2000
+
+
+def rebuild(
+    source: str, tokenizer: openorca.Llama2Tokenizer, rows: int, scratch: Path, on_progress: Callable[[int, int], None]
+) -> Dataset:
+    """`on_progress` is told the rows read and their total. The source is unpacked below `scratch` meanwhile."""
+    require("datasets", "data", "Rebuilding the dataset")
+    with tempfile.TemporaryDirectory(dir=scratch, prefix=".rebuild-") as cache:
+        table = _load(source, cache)
+        kept: list[int] = []
+        origins: list[str] = []
+        for number, batch in enumerate(table.iter(_BATCH_ROWS)):
+            for position, origin in _kept_rows(batch, tokenizer):
+                kept.append(number * _BATCH_ROWS + position)
+                origins.append(origin)
+            on_progress(number * _BATCH_ROWS + len(batch["id"]), len(table))
+        drawn = table[[kept[index] for index in openorca.draw_evaluation_rows(origins, rows)]]
+    system_prompts = [text or "" for text in drawn["system_prompt"]]
+    return Dataset(
+        name="rebuilt",
+        rows=rows,
+        llama2_ids=TokenRows.from_rows(tokenizer.encode_prompts(system_prompts, drawn["question"])),
+        system_prompts=system_prompts,
+        questions=drawn["question"],
+        references=drawn["response"],
+    )
+
+
+def _load(source: str, cache: str) -> Any:
+    is_local = "://" not in source
+    if is_local and not (path := Path(source).expanduser()).is_file():
+        raise InputError(f"{source} is not a file. Give --source OpenOrca's 1M-GPT4-Augmented.parquet.")
+    import datasets
+
+    # By default it reports each load to a download counter.
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    datasets.disable_progress_bars()
+    try:
+        table = datasets.Dataset.from_parquet(
+            glob.escape(str(path.absolute())) if is_local else source, cache_dir=cache
+        )
+    except Exception as error:  # from the hub's client, fsspec, Arrow or datasets itself
+        cause = error.__cause__ or error
+        is_bad_file = is_local and not (isinstance(cause, OSError) and (cause.errno or "disk space" in str(cause)))
+        raise (InputError if is_bad_file else Fault)(f"Cannot load {source}: {first_line(cause)}") from None
+    types = {name: getattr(feature, "dtype", "") for name, feature in table.features.items()}
+    if lacking := [name for name in _COLUMNS if types.get(name) not in ("string", "large_string")]:
+        raise InputError(f"{source} is not in OpenOrca's form: it has no text column {' or '.join(lacking)}.")
+    return table.select_columns(list(_COLUMNS))
+
+
+def _kept_rows(batch: dict[str, list[str | None]], tokenizer: openorca.Llama2Tokenizer) -> list[tuple[int, str]]:
+    """Each with its origin. The filters on text go first, since tokenizing is the slow part."""
+    ids, system_prompts, questions, references = ([text or "" for text in batch[name]] for name in _COLUMNS)
+    origins = [openorca.origin_of(row_id) for row_id in ids]
+    rows = [
+        row
+        for row, origin in enumerate(origins)
+        if batch["question"][row] is not None
+        and openorca.text_is_kept(origin, system_prompts[row], questions[row], references[row])
+    ]
+    prompts = tokenizer.encode_prompts([system_prompts[row] for row in rows], [questions[row] for row in rows])
+    answers = tokenizer.encode([references[row] for row in rows])
+    return [
+        (row, origins[row])
+        for row, prompt, answer in zip(rows, prompts, answers, strict=True)
+        if openorca.lengths_are_kept(len(prompt), len(answer))
+    ]

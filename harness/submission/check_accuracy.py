@@ -1,0 +1,96 @@
+"""Check the evidence of accuracy and of TEST06 that a folder holds."""
+
+import hashlib
+import math
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from harness.audit.accuracy import ACCURACY_FILE, JUDGED, AccuracyFile, Target, missed_floors, parse_accuracy_file
+from harness.audit.accuracy_log import MAX_TRUNCATED_BYTES, TRUNCATION_MARK, read_every_answer
+from harness.audit.detail_log import ACCURACY_LOG
+from harness.audit.test06 import REPORT_FILE, check_report, verify_test06
+from harness.files import read_text
+from harness.findings import Finding
+from harness.rules.rounds import Round
+from harness.submission.inspection import Inspection
+
+
+def check_accuracy_file(
+    inspection: Inspection, folder: Path, rules: Round, target: Target | None, samples: int
+) -> AccuracyFile | None:
+    """`target` is None where no floor applies."""
+    path = folder / ACCURACY_FILE
+    text = inspection.read(path, read_text, "accuracy-file")
+    if text is None:
+        return None
+    file = parse_accuracy_file(text)
+    figures = file.figures
+    if lacking := [name for name in (*JUDGED, "gen_num") if name not in figures]:
+        inspection.error(
+            "accuracy-file",
+            f"{path} has no {', '.join(lacking)} that the official checker can read. It needs single quotes and plain "
+            "numbers, as in {'rouge1': 44.5321, ...}; `tokenrig score` writes them.",
+        )
+        return None
+    if figures["gen_num"] != samples:
+        inspection.error("accuracy-coverage", f"{path} scores {figures['gen_num']:,.0f} samples of {samples:,}.")
+    elif "gen_tok_len" in figures and not math.isclose(
+        figures["gen_tok_len"] / samples, figures["tokens_per_sample"], abs_tol=0.051
+    ):
+        inspection.error("accuracy-file", f"{path}: tokens_per_sample is not gen_tok_len over gen_num. Was it edited?")
+    if target is not None:
+        inspection.add(missed_floors(figures, rules.accuracy, target, source=path, whose="the reference"))
+    return file
+
+
+def check_truncated_log(inspection: Inspection, folder: Path, file: AccuracyFile | None) -> None:
+    """The accuracy log as a tree must hold it, with its hash."""
+    path = folder / ACCURACY_LOG
+    if file is not None and (len(file.hashes) != 1 or not re.fullmatch(r"[0-9a-fA-F]{64}", file.hashes[0])):
+        inspection.error(
+            "accuracy-hash",
+            f"{folder / ACCURACY_FILE} needs exactly one line `hash=`, with the SHA-256 of the whole accuracy log.",
+        )
+    if not inspection.has(path):
+        return
+    if (size := path.stat().st_size) > MAX_TRUNCATED_BYTES:
+        inspection.error(
+            "accuracy-not-truncated",
+            f"{path} has {size:,} bytes, and may have {MAX_TRUNCATED_BYTES:,}. Keep a copy, and truncate this one.",
+        )
+    elif (text := inspection.read(path, read_text, "accuracy-log")) is not None:
+        if '"qsl_idx"' not in text:
+            inspection.error("accuracy-log", f"{path} holds no answers, so it is not the log of an accuracy run.")
+        elif TRUNCATION_MARK not in text or not text.rstrip().endswith("]"):
+            inspection.error("accuracy-log", f"{path} is not the first and last 4,096 bytes of a whole accuracy log.")
+        elif file is not None and hashlib.sha256(path.read_bytes()).hexdigest() in file.hashes:
+            inspection.error("accuracy-hash", f"{folder / ACCURACY_FILE} has the hash of the log after truncation.")
+
+
+def check_whole_log(inspection: Inspection, folder: Path, samples: int, file: AccuracyFile | None) -> None:
+    path = folder / ACCURACY_LOG
+    answers = inspection.read(path, lambda path: read_every_answer(path, samples), "accuracy-log")
+    if answers is not None and file is not None:
+        tokens = sum(ids.size for ids in answers)
+        if file.figures.get("gen_tok_len", tokens) != tokens:
+            message = f"{folder / ACCURACY_FILE} is not the score of {path}, which has {tokens:,} tokens."
+            inspection.error("accuracy-file", message)
+
+
+def is_truncated(log: Path) -> bool:
+    return log.is_file() and log.stat().st_size <= MAX_TRUNCATED_BYTES and b"..." in log.read_bytes()
+
+
+def check_test06_log(inspection: Inspection, log: Path, offline: bool, eos_ids: Collection[int] = ()) -> None:
+    def verify(path: Path) -> list[Finding]:
+        return verify_test06(path, offline=offline, eos_ids=eos_ids).findings
+
+    inspection.add(inspection.read(log, verify, "test06-log") or [])
+
+
+def check_test06_folder(inspection: Inspection, folder: Path, offline: bool) -> None:
+    """The official checker believes the report. Here the log must bear it out."""
+    findings = inspection.read(folder / REPORT_FILE, lambda path: check_report(path, offline=offline), "test06-report")
+    inspection.add(findings or [])
+    check_test06_log(inspection, folder / "accuracy" / ACCURACY_LOG, offline)

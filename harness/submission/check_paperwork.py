@@ -1,0 +1,99 @@
+"""Check what a tree says about a result: system, measurements, configuration and source."""
+
+import codecs
+import math
+from pathlib import Path
+from typing import Any
+
+from harness.audit.verdict import Figures
+from harness.config.user_conf import read_user_conf
+from harness.data.checkpoint import read_json_object
+from harness.errors import InputError, suggest
+from harness.rules.rounds import Scenario
+from harness.submission.fields import (
+    MEASUREMENT_FIELDS,
+    SYSTEM_FIELDS,
+    SYSTEM_NOTE_FIELDS,
+    says_simulated,
+    wrong_values,
+)
+from harness.submission.inspection import Inspection
+from harness.submission.layout import Slot
+
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+def check_system(inspection: Inspection, slot: Slot, division: str) -> None:
+    path = slot.system_json
+    system = read_json(inspection, path, "system-description")
+    if system is None:
+        return
+    problems = _lacking(system, list(SYSTEM_FIELDS), SYSTEM_NOTE_FIELDS) + wrong_values(system)
+    for name, folder in (("submitter", slot.submitter_folder.resolve().name), ("division", division)):
+        if system.get(name) and str(system[name]).lower() != folder.lower():
+            problems.append(f"{name} is {system[name]!r:.40}, but its folder is {folder}")
+    if problems:
+        inspection.error("system-description", f"{path}: {'; '.join(problems)}.")
+    if says_simulated(system):
+        inspection.warning("simulated", f"{path} says that the system is simulated. Its results must not be submitted.")
+
+
+def check_measurements(inspection: Inspection, slot: Slot, scenario: Scenario, figures: Figures, closed: bool) -> None:
+    for name in slot.rules.measurement_files:
+        inspection.has(slot.measurements / name)
+    if not slot.source.is_dir() or not any(path.is_file() for path in slot.source.rglob("*")):
+        inspection.error("missing-source", f"{slot.source} is missing or empty. It must hold the code that ran.")
+    _check_user_conf(inspection, slot, scenario, figures)
+
+    path = slot.measurements_json
+    if slot.rules.layout == "A":
+        named = sorted(file for file in slot.measurements.glob("*.json") if file.name.startswith(slot.system))
+        path = named[0] if named else slot.measurements / f"{slot.system}_{slot.scenario}.json"
+    measurements = read_json(inspection, path, "measurements")
+    if measurements is None:
+        return
+    if problems := _lacking(measurements, list(MEASUREMENT_FIELDS), ()):
+        inspection.error("measurements", f"{path}: {'; '.join(problems)}.")
+    if closed and str(measurements.get("retraining")).lower().startswith(("y", "true")):
+        inspection.error("measurements", f"{path} says that the model was retrained, which only the open division may.")
+    if "quant" in str(measurements.get("weight_transformations")).lower() and not any(
+        "calibration" in file.name.lower() for pattern in ("*", "*/*") for file in slot.submitter_folder.glob(pattern)
+    ):
+        notes = slot.submitter_folder / "documentation" / "calibration.md"
+        inspection.warning("calibration-notes", f"{notes} is missing, and the rules ask how weights were quantized.")
+
+
+def read_json(inspection: Inspection, path: Path, rule: str) -> dict[str, Any] | None:
+    content = inspection.read(path, read_json_object, rule)
+    if content is not None and path.read_bytes().startswith(_BYTE_ORDER_MARKS):
+        message = f"{path} begins with a byte-order mark, on which the official checker stops. Save it as plain UTF-8."
+        inspection.warning("encoding", message)
+    return content
+
+
+def _lacking(content: dict[str, Any], required: list[str], present: tuple[str, ...]) -> list[str]:
+    unknown = [name for name in content if name not in (*required, *present)]
+    problems = []
+    for name in (*required, *present):
+        if name not in content:
+            near = [other for other in unknown if suggest(other, [name])]
+            problems.append(f"{name} is missing" + (f" (there is {near[0]})" if near else ""))
+        elif name in required and not (content[name] and str(content[name]).strip()):
+            problems.append(f"{name} is empty" + (' (write "0" in quotes)' if content[name] == 0 else ""))
+    return problems
+
+
+def _check_user_conf(inspection: Inspection, slot: Slot, scenario: Scenario, figures: Figures) -> None:
+    """A rate may also be set in code, so a difference is a warning."""
+    path = slot.measurements / "user.conf"
+    if not path.is_file() or figures.target_qps is None:
+        return
+    try:
+        settings = read_user_conf(path, scenario, slot.rules)
+    except InputError as error:
+        inspection.warning("user-conf", f"Not compared with the log: {error}")
+        return
+    for line, key, value in settings:
+        if key == "qps" and not math.isclose(value, figures.target_qps, rel_tol=1e-4):
+            message = f"{path}, line {line}: target_qps is {value:g}, but the run used {figures.target_qps:g}."
+            inspection.warning("user-conf", message)

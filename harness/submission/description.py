@@ -1,0 +1,191 @@
+"""What a submission says about its system and its weights: detected where it can be, the user's otherwise."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.data.checkpoint import Checkpoint
+from harness.data.manifest import Manifest, read_manifest
+from harness.errors import InputError, suggest
+from harness.files import parse_yaml, read_text
+from harness.findings import Finding
+from harness.submission.fields import MEASUREMENT_FIELDS, SYSTEM_FIELDS, SYSTEM_NOTE_FIELDS, wrong_values
+from harness.submission.host import Fields
+from harness.submission.layout import Division
+
+DESCRIPTION_FORMAT_VERSION = 1
+
+_OWN_FIELDS = {
+    "system_id": "the name of the system's folders",
+    "calibration": "how the weights were quantized and on which data, in a paragraph",
+}
+_HINTS = {**SYSTEM_FIELDS, **MEASUREMENT_FIELDS, **_OWN_FIELDS}
+_FOLDER_NAME = re.compile(r"\w[\w.+-]{0,99}")
+_DTYPE_NAMES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
+_MOCK_NOTE = "SIMULATED: a mock submission. No model ran, and every figure comes from a cost model."
+_MOCK_DEFAULTS = {"submitter": "mock", "status": "rdi", "system_name": "Mock system"}
+# What a host with GPUs and a checkpoint from `tokenrig quantize` would tell, and a mock cannot.
+_MOCK_DETECTED = {
+    "accelerators_per_node": "0",
+    "accelerator_model_name": "N/A",
+    "accelerator_memory_capacity": "N/A",
+    "framework": "tokenrig's simulated engine",
+    "starting_weights_filename": "none",
+    "weight_data_types": "none",
+    "weight_transformations": "none",
+    "calibration": "No weights were loaded, so nothing was calibrated.",
+}
+
+
+@dataclass(frozen=True)
+class Description:
+    system_id: str
+    system: Fields
+    measurements: Fields
+    calibration: str
+    findings: list[Finding]
+
+
+class IncompleteDescription(InputError):
+    rule = "system-description"
+
+    def __init__(self, message: str, template: str) -> None:
+        super().__init__(message)
+        self.template = template
+
+
+def describe(path: Path | None, detected: Fields, division: Division, *, mock: bool = False) -> Description:
+    """The user's file wins over what was detected. All that is missing or wrong is raised at once."""
+    given = read_description(path) if path else {}
+    detected = {"system_type": "datacenter", "input_data_types": "int32", "retraining": "No", **detected}
+    if mock:
+        detected |= _MOCK_DETECTED
+    fields = {**dict.fromkeys(SYSTEM_NOTE_FIELDS, ""), **detected}
+    fields |= {name: value for name, value in given.items() if value or name not in fields}
+    fields["division"] = division
+    missing = [name for name in _HINTS if not fields.get(name)]
+    findings = _notes(path, given, detected)
+    if mock and path is None:
+        message = f"A real submission needs these from you, in --description FILE: {', '.join(missing)}."
+        findings.append(Finding.info("system-description", message))
+        fields |= {name: _MOCK_DEFAULTS.get(name, "N/A") for name in missing}
+        missing = []
+
+    problems = [f"{name}: {_HINTS[name]}" for name in missing] + wrong_values(fields)
+    problems += [
+        f"{name} is {fields[name]!r:.40}, but it names a folder: use letters, digits and . _ + - only"
+        for name in ("submitter", "system_id")
+        if fields.get(name) and not _FOLDER_NAME.fullmatch(fields[name])
+    ]
+    if not mock and given.get("division", "").lower() not in ("", division):
+        problems.append(f"division is {given['division']!r:.40}, but --division is {division}")
+    if problems:
+        message = f"{path or 'The system description'} has {len(problems)} field(s) to fill in or mend:"
+        lines = [message, *problems, *(finding.message for finding in findings if finding.severity != "info")]
+        raise IncompleteDescription("\n  ".join(lines), _template(missing, detected))
+    if mock:
+        fields["system_id"] += "" if "simulated" in fields["system_id"] else "_simulated"
+        fields["system_name"] += " (simulated)"
+        fields |= {name: f"{_MOCK_NOTE} {fields[name]}".strip() for name in ("hw_notes", "sw_notes")}
+    system = {name: fields[name] for name in sorted(fields) if name not in MEASUREMENT_FIELDS | _OWN_FIELDS}
+    measurements = {name: fields[name] for name in MEASUREMENT_FIELDS}
+    return Description(fields["system_id"], system, measurements, fields["calibration"], findings)
+
+
+def read_description(path: Path) -> Fields:
+    """YAML, or a system's JSON from an earlier round. Every value comes back as text, as it was typed."""
+    text = read_text(path)
+    # JSON may be indented with tabs, which YAML forbids.
+    text = text.replace("\t", " ") if text.lstrip().startswith("{") else text
+    if not isinstance(parse_yaml(text, path), dict):
+        raise InputError(f"{path} must hold `field: value` lines, or a JSON object.")
+    fields: Fields = {}
+    known = {_plain(name): name for name in (*_HINTS, *SYSTEM_NOTE_FIELDS)}
+    for key, value in _as_typed(text).items():
+        name = known.get(_plain(key), _plain(key))
+        if not isinstance(value, str):
+            raise InputError(f"{path}: {key} must be one piece of text. Put quotes around it.")
+        if name in fields:
+            raise InputError(f"{path}: {name} is given twice.")
+        value = "" if value in ("~", "null") else value.strip()
+        fields[name] = value.lower() if name in ("status", "system_type") else value
+    if (version := fields.pop("format_version", "")) not in ("", str(DESCRIPTION_FORMAT_VERSION)):
+        raise InputError(f"{path} has format_version {version}; this tokenrig reads {DESCRIPTION_FORMAT_VERSION}.")
+    return fields
+
+
+def describe_weights(checkpoint: Checkpoint) -> Fields:
+    """Only a manifest can tell how a quantized checkpoint was made."""
+    manifest = read_manifest(checkpoint.folder)
+    if manifest is not None and manifest.fingerprint == checkpoint.fingerprint:
+        return {
+            "starting_weights_filename": manifest.source.name,
+            "weight_data_types": manifest.weight_dtype,
+            "weight_transformations": f"quantization ({manifest.recipe})",
+            "calibration": _calibration_notes(manifest),
+        }
+    dtype = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
+    if "quantization_config" in checkpoint.config or dtype not in _DTYPE_NAMES:
+        return {}
+    return {
+        "starting_weights_filename": checkpoint.name,
+        "weight_data_types": _DTYPE_NAMES[dtype],
+        "weight_transformations": "none",
+        "calibration": "The weights are used as published, so nothing was calibrated.",
+    }
+
+
+def _calibration_notes(manifest: Manifest) -> str:
+    calibration = manifest.calibration
+    data = "It needed no data."
+    if calibration is not None:
+        source = "MLPerf's calibration set" if calibration.is_official else calibration.dataset
+        data = (
+            f"It saw {calibration.samples:,} rows of {source} (SHA-256 {calibration.source_sha256}), "
+            f"each of at most {calibration.max_length:,} tokens."
+        )
+    versions = ", ".join(f"{name} {version}" for name, version in manifest.versions.items())
+    return (
+        f"{manifest.method}\n\nThe checkpoint was made from {manifest.source.name} by "
+        f"`tokenrig quantize --recipe {manifest.recipe}`, with {versions}. {data}\n\n"
+        f"```json\n{json.dumps(manifest.settings, indent=2)}\n```"
+    )
+
+
+def _notes(path: Path | None, given: Fields, detected: Fields) -> list[Finding]:
+    findings = [
+        Finding.warning("system-description", f"{path}: {name} is no known field.{hint}")
+        for name in given
+        if name not in _HINTS
+        and name not in SYSTEM_NOTE_FIELDS
+        and (hint := suggest(name, [known for known in _HINTS if known not in given]))
+    ]
+    stated, used = given.get("accelerators_per_node"), detected.get("accelerators_per_node", "0")
+    if stated and used not in ("0", stated):
+        message = f"{path}: accelerators_per_node is {stated}, but the runs use {used}."
+        findings.append(Finding.warning("system-description", message))
+    return findings
+
+
+def _template(missing: list[str], detected: Fields) -> str:
+    lines = [f"format_version: {DESCRIPTION_FORMAT_VERSION}", "", "# Fill these in."]
+    lines += [f'{name}: ""  # {_HINTS[name]}' for name in missing]
+    lines += ["", "# Detected afresh each time. To correct one, remove its #."]
+    lines += [f"# {name}: {json.dumps(value)}" for name, value in detected.items() if name != "calibration"]
+    lines += ["", "# Optional.", *(f'# {name}: ""' for name in SYSTEM_NOTE_FIELDS if name not in detected)]
+    return "\n".join(lines) + "\n"
+
+
+def _as_typed(text: str) -> Mapping[str, Any]:
+    """YAML's own types would turn `No` into false and `22.10` into 22.1."""
+    values: Mapping[str, Any] = yaml.load(text, yaml.BaseLoader)
+    return values
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())

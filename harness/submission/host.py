@@ -1,0 +1,106 @@
+"""The fields of a system description that this host can tell. What it cannot tell is left out."""
+
+import importlib.metadata
+import importlib.util
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+# In a child, so that the supervisor never holds a GPU context.
+_GPU_QUERY = """
+import json, torch
+gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+runtime = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
+print(json.dumps([[gpu.name, gpu.total_memory, runtime] for gpu in gpus]))
+"""
+_GPU_QUERY_TIMEOUT_S = 120
+_GPU_DEVICES = ("/dev/kfd", "/dev/nvidiactl")
+_ENGINE_PACKAGES = {
+    "vllm": ("vllm", "torch"),
+    "transformers": ("transformers", "torch"),
+    "onnx": ("onnxruntime-genai",),
+}
+_OTHER_PACKAGES = ("tokenrig", "mlcommons-loadgen", "triton")
+
+Fields = dict[str, str]
+
+
+def describe_host() -> Fields:
+    cpuinfo = _read(Path("/proc/cpuinfo"))
+    model = re.search(r"^model name\s*:\s*(.+)", cpuinfo, re.MULTILINE)
+    sockets = len(set(re.findall(r"^physical id\s*:\s*(\d+)", cpuinfo, re.MULTILINE))) or 1
+    release = re.search(r'^PRETTY_NAME="?([^"\n]+)', _read(Path("/etc/os-release")), re.MULTILINE)
+    cores = psutil.cpu_count(logical=False)
+    fields = {
+        "number_of_nodes": "1",
+        "host_processor_model_name": model[1].strip() if model else "",
+        "host_processors_per_node": str(sockets),
+        "host_processor_core_count": str(cores // sockets) if cores else "",
+        "host_memory_capacity": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
+        "operating_system": f"{release[1]}, Linux {platform.release()}" if release else platform.platform(),
+        **_storage(),
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
+def describe_software(engine: str) -> Fields:
+    fields = {"other_software_stack": f"Python {platform.python_version()}, {_versions(_OTHER_PACKAGES)}"}
+    if framework := _versions(_ENGINE_PACKAGES.get(engine, ())):
+        fields["framework"] = framework
+    return fields
+
+
+def describe_gpus(devices: list[int], env: dict[str, str]) -> Fields:
+    """Of the visible GPUs that the replicas use. `env` is the engine's."""
+    if not any(Path(device).exists() for device in _GPU_DEVICES) or importlib.util.find_spec("torch") is None:
+        return {}
+    try:
+        printed = subprocess.run(
+            [sys.executable, "-c", _GPU_QUERY],
+            env={**os.environ, **env},
+            capture_output=True,
+            text=True,
+            timeout=_GPU_QUERY_TIMEOUT_S,
+            check=True,
+        ).stdout
+        visible = json.loads(printed.splitlines()[-1])
+        ((name, memory_bytes, runtime),) = {tuple(visible[device]) for device in devices}
+    except (subprocess.SubprocessError, OSError, ValueError, LookupError):  # unlike GPUs are the user's to describe
+        return {}
+    return {
+        "accelerators_per_node": str(len(set(devices))),
+        "accelerator_model_name": name,
+        "accelerator_memory_capacity": f"{memory_bytes / 2**30:.0f} GiB",
+        "sw_notes": runtime,
+    }
+
+
+def _storage() -> Fields:
+    """Physical disks only. A virtual one does not tell what it is."""
+    disks = [disk for disk in Path("/sys/block").glob("*") if re.fullmatch(r"nvme\d+n\d+|sd[a-z]+", disk.name)]
+    sectors = sum(int(_read(disk / "size") or 0) for disk in disks)
+    if not sectors:
+        return {}
+    kinds = {
+        "NVMe SSD" if "nvme" in disk.name else "HDD" if _read(disk / "queue" / "rotational") == "1" else "SSD"
+        for disk in disks
+    }
+    return {"host_storage_capacity": f"{sectors * 512 / 1e12:.2f} TB", "host_storage_type": ", ".join(sorted(kinds))}
+
+
+def _versions(packages: tuple[str, ...]) -> str:
+    found = [next(iter(importlib.metadata.distributions(name=name)), None) for name in packages]
+    return ", ".join(f"{name} {package.version}" for name, package in zip(packages, found, strict=True) if package)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""

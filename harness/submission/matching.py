@@ -1,0 +1,80 @@
+"""Which runs belong together in one submission."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from harness.config.layers import merge
+from harness.config.settings import Settings
+from harness.runs.plan import RunPlan
+from harness.runs.record import RunRecord, without_secrets
+
+# These change no answer and no score, or are compared in another form. Any other setting counts.
+_UNCOMPARED = ("system", "scenario", "description", "round", "model", "dataset", "warmup", "timeouts", "tune")
+_PACING = ("qps", "loadgen")
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Identity:
+    """`shared` must be equal across a submission, and `scenario` across the three tests of a scenario."""
+
+    shared: Values
+    scenario: Values
+    # The rate and LoadGen's overrides, which only a performance test is held to.
+    pacing: Values
+
+    @classmethod
+    def of_record(cls, record: RunRecord) -> Self:
+        # A setting that came after the run was made has its default.
+        defaults = Settings(system=record.system, scenario=record.scenario).model_dump(mode="json")
+        return cls._of(
+            merge(defaults, record.settings),
+            record.round,
+            record.checkpoint.fingerprint if record.checkpoint else None,
+            record.dataset.content_sha256 if record.dataset else None,
+        )
+
+    @classmethod
+    def of_plan(cls, plan: RunPlan) -> Self:
+        checkpoint, dataset = plan.inputs.checkpoint, plan.inputs.dataset
+        return cls._of(
+            without_secrets(plan.settings.model_dump(mode="json")),
+            plan.rules.name,
+            checkpoint.fingerprint if checkpoint else None,
+            dataset.content_sha256 if dataset else None,
+        )
+
+    @classmethod
+    def _of(cls, settings: Values, round_name: str, checkpoint: str | None, dataset: str | None) -> Self:
+        flat = _flatten(settings)
+        shared = {
+            "round": round_name,
+            "checkpoint": checkpoint or settings["model"],
+            "dataset": dataset,
+            "engine": flat.get("engine.name"),
+        }
+        scenario = {key: value for key, value in flat.items() if key.split(".")[0] not in _UNCOMPARED + _PACING}
+        return cls(shared, scenario, {key: value for key, value in flat.items() if key.split(".")[0] in _PACING})
+
+
+def differences(ours: Values, theirs: Values) -> str:
+    """Empty if there are none."""
+    return ", ".join(
+        f"{key} ({ours.get(key)!s:.16} against {theirs.get(key)!s:.16})"
+        for key in {**ours, **theirs}
+        if ours.get(key) != theirs.get(key)
+    )
+
+
+def software_of(record: RunRecord) -> Values:
+    engine_versions = record.engines[0].get("details", {}).get("versions", {}) if record.engines else {}
+    return {**record.versions, **engine_versions}
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Values:
+    flat: Values = {}
+    for key, value in values.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

@@ -1,0 +1,46 @@
+"""Run MLCommons' own submission checker, from the user's checkout."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness.errors import InputError
+from harness.findings import Finding
+
+# Its place today, and at tag v4.1.
+_SCRIPTS = ("tools/submission/submission_checker/main.py", "tools/submission/submission_checker.py")
+_TIMEOUT_S = 1800
+_SHOWN_ERRORS = 20
+
+
+def find_official_checker(checkout: Path) -> Path:
+    for script in _SCRIPTS:
+        if (path := checkout.expanduser() / script).is_file():
+            return path.absolute()
+    raise InputError(f"{checkout} is no checkout of mlcommons/inference: it has no {_SCRIPTS[0]}.")
+
+
+def run_official_checker(script: Path, root: Path, round_name: str) -> list[Finding]:
+    """With no flag that skips a check. It must both exit with 0 and say so."""
+    command = [sys.executable, "-B", str(script), "--input", str(root.absolute()), "--version", round_name]
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            process = subprocess.run(
+                [*command, "--csv", str(Path(scratch, "summary.csv"))],
+                cwd=scratch,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                timeout=_TIMEOUT_S,
+            )
+        except subprocess.TimeoutExpired:
+            return [Finding.error("official-checker", f"{script} did not finish in {_TIMEOUT_S} s.")]
+    lines = [line for line in process.stdout.splitlines() if line.strip()] or ["It printed nothing."]
+    if process.returncode == 0 and "looks OK" in lines[-1] and "Results=0, NoResults" not in process.stdout:
+        return [Finding.info("official-checker", f"The official checker accepts {root} for {round_name}: {lines[-1]}")]
+    reasons = dict.fromkeys([*[line for line in lines if "ERROR" in line][:_SHOWN_ERRORS], lines[-1]])
+    message = f"The official checker does not accept {root} for {round_name} (exit status {process.returncode}):"
+    return [Finding.error("official-checker", "\n  ".join([message, *reasons]))]

@@ -1,0 +1,56 @@
+"""What `submit` was asked for, and the checks on it that come before any run."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.audit.accuracy import Target
+from harness.errors import InputError
+from harness.findings import Finding
+from harness.rules.rounds import Round, Scenario
+from harness.submission.description import Description, IncompleteDescription, describe
+from harness.submission.host import Fields
+from harness.submission.layout import Division, missing_scenarios, placements
+from harness.submission.workspace import Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    workspace: Workspace
+    division: Division
+    target: Target
+    description_file: Path | None
+    mock: bool
+    dry_run: bool
+
+    def __post_init__(self) -> None:
+        if self.mock and self.division != "open":
+            raise InputError("A mock submission goes in the open division only. Leave out --division.")
+
+    def require_scenarios(self, rules: Round, scenarios: Sequence[Scenario]) -> None:
+        places = placements(rules, self.target, list(scenarios))
+        for benchmark in {benchmark for _, benchmark, _ in places}:
+            missing = missing_scenarios(rules, {folder for _, name, folder in places if name == benchmark})
+            if missing and self.division == "closed":
+                raise InputError(f"The closed division of round {rules.name} also needs {' and '.join(missing)}.")
+
+    def require_standing(self, what: str, kind: str, submittable: bool, findings: Iterable[Finding]) -> None:
+        if self.mock and kind != "simulated":
+            raise InputError(f"--mock is for the simulated engine only, and {what} is a {kind} run.")
+        if not self.mock and not submittable:
+            reasons = [finding.message for finding in findings if finding.severity != "info"]
+            advice = "`make mock-submission` tries the whole flow on a simulation."
+            raise InputError("\n  ".join([f"Refused: {what} cannot be submitted.", *reasons, advice]))
+
+    def describe(self, detected: Fields) -> Description:
+        default = self.workspace.description_file
+        path = self.description_file or (default if default.exists() else None)
+        try:
+            return describe(path and path.expanduser(), detected, self.division, mock=self.mock)
+        except IncompleteDescription as error:
+            if path is not None:
+                raise
+            with self.workspace.claimed():
+                self.workspace.offer_description(error.template)
+            advice = f"Fill in {default} and run this again, or give --description FILE."
+            raise IncompleteDescription(f"{error}\n{advice}", error.template) from None
