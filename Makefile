@@ -34,6 +34,21 @@ run-server: $(BASE) ## One Server test
 run-interactive: $(BASE) ## One Interactive test
 	@$(TOKENRIG) run interactive $(OPTIONS) $(RATE) $(ARGS)
 
+data: $(if $(findstring --rebuild,$(ARGS)),$(VENV)/.installed-data,$(BASE)) ## Fetch the dataset, or verify the copy in DATASET
+	@$(TOKENRIG) data $(SOURCES) $(ARGS)
+
+accuracy: $(BASE) ## An Offline accuracy test, and its ROUGE against the floors
+	@$(TOKENRIG) score --run offline $(OPTIONS) $(RATE) $(ARGS)
+
+check: $(BASE) ## Judge the logs or tree in ARGS; by default the submission
+	@$(TOKENRIG) check $(or $(ARGS),results/submission)
+
+submission: $(BASE) ## Every required test, then the checked tree; resumable
+	@$(TOKENRIG) submit $(OPTIONS) $(RATE) $(ARGS)
+
+mock-submission: $(BASE) ## The same on a simulated engine, to try the paperwork (half an hour)
+	@$(TOKENRIG) submit --mock $(OPTIONS) $(RATE) $(ARGS)
+
 doctor: $(BASE) ## Check the host, checkpoint, dataset and settings
 	@$(TOKENRIG) doctor $(OPTIONS) $(ARGS)
 

@@ -6,6 +6,7 @@ seeds:
 model: llama2-70b
 benchmarks: [llama2-70b-99, llama2-70b-99.9]
 layout: A
+measurement_files: [user.conf, README.md, mlperf.conf]
 min_duration_ms: 600000
 sample_count: 24576
 max_new_tokens: 1024

@@ -32,7 +32,13 @@ def rule_breaches(log: DetailLog, rules: Round, scenario: Scenario) -> list[Find
         findings.append(Finding.error("seeds", f"{log.path} has the seeds of {whose}, not of {rules.name}."))
     expect_equal("dataset-size", "effective_performance_sample_count", rules.sample_count)
     expect_equal("token-latencies", "requested_use_token_latencies", True)
-    expect_equal("equal-issue", "effective_sample_concatenate_permutation", True)
+    key, samples = "effective_sample_concatenate_permutation", read_figures(log).sample_count
+    # Some v4.1 builds do not log it. Whole copies of the dataset then bear it out.
+    if key not in log.values and samples and samples % rules.sample_count == 0:
+        message = f"{log.path} lacks {key}, but its {samples:,} samples are whole copies of the dataset."
+        findings.append(Finding.warning("equal-issue", message))
+    else:
+        expect_equal("equal-issue", key, True)
     for key in ("effective_performance_issue_same", "effective_performance_issue_unique"):
         expect("sample-choice", not log.values.get(key), key, False)
     key = "effective_min_duration_ms"
@@ -44,7 +50,6 @@ def rule_breaches(log: DetailLog, rules: Round, scenario: Scenario) -> list[Find
         for name, limit_ms in (("ttft", limits.ttft_ms), ("tpot", limits.tpot_ms)):
             key, limit_ns = f"requested_server_{name}_latency", round(limit_ms * 1e6)
             expect("relaxed-limit", 0 < (log.number(key) or 0) <= limit_ns, key, f"{limit_ns} ns or less")
-    samples = read_figures(log).sample_count
     if log.is_offline and samples is not None and samples < rules.sample_count:
         message = f"{log.path}: Offline ran {samples:,} samples and needs {rules.sample_count:,}."
         findings.append(Finding.error("sample-count", message))

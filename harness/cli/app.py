@@ -5,11 +5,15 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli import bench_kernels, doctor, plan, quantize, run
+from harness.cli import bench_kernels, check, data, doctor, plan, quantize, run, score, submit
 from harness.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
+app.command()(score.score)
+app.command()(check.check)
+app.command()(submit.submit)
+app.command()(data.data)
 app.command()(quantize.quantize)
 app.command()(doctor.doctor)
 app.command()(plan.plan)

@@ -39,6 +39,8 @@ class Round(Strict):
     model: str
     benchmarks: tuple[str, ...]
     layout: Literal["A", "B"]
+    # What each result needs beside its measurements JSON.
+    measurement_files: tuple[str, ...] = ("user.conf", "README.md")
     min_duration_ms: int
     sample_count: int
     max_new_tokens: int

@@ -7,8 +7,10 @@ from pathlib import Path
 from harness.audit.conformance import rule_breaches
 from harness.audit.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog, read_detail_log
 from harness.audit.queue_trend import queue_trend
+from harness.audit.test06 import REPORT_FILE, verify_test06
 from harness.audit.verdict import Verdict, judge
 from harness.errors import Fault, InputError
+from harness.files import write_text
 from harness.findings import Finding
 from harness.loadgen.messages import Sample
 from harness.loadgen.spec import LoadgenSpec
@@ -23,6 +25,12 @@ def judge_run(plan: RunPlan, spec: LoadgenSpec, folder: Path, samples: list[Samp
     findings = verdict.findings + _unapplied_settings(log, spec) + _single_token_answers(samples)
     if plan.kind == "full" and plan.mode != "test06":
         findings += rule_breaches(log, plan.rules, plan.settings.scenario)
+    if plan.mode == "test06":
+        verification = verify_test06(
+            folder / ACCURACY_LOG, offline=spec.offline, eos_ids=plan.replicas[0].engine.eos_ids
+        )
+        write_text(folder / REPORT_FILE, verification.report)
+        findings += verification.findings
     if plan.mode == "performance" and not spec.offline:
         trend = queue_trend(
             [sample.issued_s for sample in samples],
