@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from harness.reporting.console import format_duration
+from harness.rules.early_stopping import allowed_over_limit
 
 if TYPE_CHECKING:
     from harness.loadgen.messages import Progress
@@ -24,6 +25,8 @@ class ProgressView:
         self.console = console
         self._live: Live | None = None
         self._label = ""
+        # None once the user has been told that the test will fail, or where no limit applies.
+        self._allowed_over_limit: int | None = None
         self._start_s = self._next_s = 0.0
 
     @contextmanager
@@ -55,6 +58,10 @@ class ProgressView:
 
     def test_starting(self, spec: "LoadgenSpec", qps: float, expected_samples_per_s: float) -> None:
         self.console.print(describe_length(spec, qps, expected_samples_per_s))
+        self._allowed_over_limit = None
+        if not spec.offline and spec.mode == "performance":
+            by_early_stopping = allowed_over_limit(spec.sample_count) if spec.min_duration_ms else None
+            self._allowed_over_limit = spec.sample_count // 100 if by_early_stopping is None else by_early_stopping
 
     def test_progress(self, progress: "Progress", spec: "LoadgenSpec", time_scale: float) -> None:
         total = max(spec.sample_count, progress.issued)
@@ -67,6 +74,13 @@ class ProgressView:
                 f"TTFT {progress.ttft_over_limit:,}, TPOT {progress.tpot_over_limit:,}"
             )
         self.tick(detail)
+        over = max(progress.ttft_over_limit, progress.tpot_over_limit)
+        if self._allowed_over_limit is not None and over > self._allowed_over_limit:
+            self.console.print(
+                f"This test can no longer pass: {over:,} queries are over a limit, and "
+                f"{self._allowed_over_limit:,} may be. Ctrl-C ends it."
+            )
+            self._allowed_over_limit = None
 
 
 def describe_length(spec: "LoadgenSpec", qps: float, expected_samples_per_s: float) -> str:

@@ -86,6 +86,7 @@ def test_an_overloaded_server_fails_with_a_growing_queue_and_a_lower_rate():
     options = sets("replicas.count=1", "engine.time_scale=50")
     outcome = tokenrig("run", "server", "--system", "simulated", "--qps", 30, "--samples", 2000, *options)
     assert outcome.status == 1
+    assert outcome.stderr.count("can no longer pass") == 1
     assert "queue-growing" in outcome.rules("warning")
     assert float(outcome.message("ttft-limit").split("--qps ")[1].rstrip(".")) < 24
 
