@@ -13,6 +13,15 @@ engine:
     # ROCm's tuned kernels (AITER) are off by default.
     VLLM_ROCM_USE_AITER: 1
     HIP_FORCE_DEV_KERNARG: 1
+# What `tokenrig tune` tries, beside max_num_seqs and max_num_batched_tokens. Null leaves the choice to vLLM.
+tune:
+  options:
+    attention_backend: [null, ROCM_AITER_FA, ROCM_AITER_UNIFIED_ATTN, TRITON_ATTN]
+    # PyTorch's FP8 products run on hipBLASLt, and TunableOp times its algorithms for each new shape.
+    linear_backend: [null, torch]
+  env:
+    VLLM_ROCM_USE_AITER: [1, 0]
+    PYTORCH_TUNABLEOP_ENABLED: [null, 1]
 # Sequence limits are those that AMD reported for v4.1. No rate is given, since none was measured: the
 # warm-up finds one.
 offline:

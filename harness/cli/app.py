@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli import bench_kernels, check, data, doctor, plan, quantize, run, score, submit
+from harness.cli import bench_kernels, check, data, doctor, plan, quantize, report, run, score, search, submit, tune
 from harness.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -16,6 +16,9 @@ app.command()(submit.submit)
 app.command()(data.data)
 app.command()(quantize.quantize)
 app.command()(doctor.doctor)
+app.command()(search.search)
+app.command()(tune.tune)
+app.command()(report.report)
 app.command()(plan.plan)
 
 bench = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Measure this machine.")

@@ -56,6 +56,14 @@ def nest(dotted_key: str, value: Any) -> dict[str, Any]:
     return {head: nest(rest, value) if rest else value}
 
 
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By dotted key."""
+    flat = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
 def merge(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
     """Mappings merge key by key; any other value replaces the one below it."""
     merged = dict(lower)
@@ -73,7 +81,7 @@ def _resolve(choices: Choices, name: str, files: list[_Layer], scenario: Scenari
     upper = [layer for text in choices.assignments for layer in _for_scenario(_assignment(text), scenario)]
     upper += [_Layer(f"--{key}", {key: value}) for key, value in choices.flags.items() if value is not None]
     if choices.user_conf is not None:
-        rules = load_round(str(_flatten(lower + upper).get("round", DEFAULT_ROUND)))
+        rules = load_round(str(_merged(lower + upper).get("round", DEFAULT_ROUND)))
         for line, key, value in read_user_conf(choices.user_conf, scenario, rules):
             lower.append(_Layer(f"{choices.user_conf}, line {line}", nest(key, value)))
     layers = lower + upper
@@ -81,10 +89,10 @@ def _resolve(choices: Choices, name: str, files: list[_Layer], scenario: Scenari
     def source_of(key: str) -> str:
         return next((layer.source for layer in reversed(layers) if _sets(layer.values, key)), choices.system)
 
-    return validate(Settings, {**_flatten(layers), "system": name, "scenario": scenario}, source_of)
+    return validate(Settings, {**_merged(layers), "system": name, "scenario": scenario}, source_of)
 
 
-def _flatten(layers: list[_Layer]) -> dict[str, Any]:
+def _merged(layers: list[_Layer]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for layer in layers:
         values = merge(values, layer.values)

@@ -19,7 +19,7 @@ from harness.reporting.observations import Observations
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
 from harness.runs.ceiling import Ceiling
 from harness.runs.eligibility import Kind
-from harness.schema import validate
+from harness.schema import Model, validate
 
 RUN_FILE = "run.json"
 RUN_FORMAT_VERSION = 1
@@ -89,13 +89,14 @@ class RunRecord(BaseModel):
 
 
 def read_record(folder: Path) -> RunRecord:
-    path = folder / RUN_FILE
+    return read_versioned(folder / RUN_FILE, RunRecord, RUN_FORMAT_VERSION)
+
+
+def read_versioned(path: Path, model: type[Model], version: int) -> Model:
     values = read_json_object(path)
-    if values.get("format_version") != RUN_FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format_version {values.get('format_version')!r}; this tokenrig reads {RUN_FORMAT_VERSION}."
-        )
-    return validate(RunRecord, values, path)
+    if values.get("format_version") != version:
+        raise InputError(f"{path} has format_version {values.get('format_version')!r}; this tokenrig reads {version}.")
+    return validate(model, values, path)
 
 
 def now() -> datetime:
