@@ -12,6 +12,7 @@ from harness.schema import Strict, validate
 
 COLLECTIVES_FILE = "collectives.json"
 
+Backend = Literal["RCCL", "NCCL", "Gloo"]
 Operation = Literal["all-reduce", "all-gather", "all-to-all"]
 
 
@@ -51,7 +52,7 @@ class Rank(Strict):
 class CollectivesReport(Strict):
     format_version: Literal[1] = 1
     model: str
-    backend: Literal["RCCL", "NCCL", "Gloo"]
+    backend: Backend
     torch_version: str
     transports: list[str]
     ranks: list[Rank]

@@ -1,0 +1,1 @@
+"""`bench collectives`: time the installed libraries' collectives, one process a rank."""
