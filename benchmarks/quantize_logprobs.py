@@ -138,6 +138,7 @@ def check(folder: Path, kv_cache_dtype: str = "fp8") -> None:
     }
     passed = result["vllm_against_quark"]["within_tolerance"]
     if kv_cache_dtype != "auto":
+        print(f"With the calibrated scales: {result}", file=sys.stderr, flush=True)
         with torch.inference_mode():
             for layer in layers:
                 layer._k_scale.fill_(1)

@@ -70,15 +70,15 @@ def source_of(settings: Settings) -> str:
     return next(originals, settings.model) if path.parent == CHECKPOINTS else settings.model
 
 
-def prepare(request: Request) -> QuantizePlan:
-    """Raises InputError for anything unusable, and for a machine that is too small."""
+def prepare(request: Request, *, dry_run: bool = False) -> QuantizePlan:
+    """Raises InputError for anything unusable, and for a machine that is too small. A dry run downloads nothing."""
     for module in ("quark", "accelerate"):
         require(module, "quantize", "Quantizing")
     if request.recipe.onnx:
         require("onnxruntime_genai", "onnx", "Converting for ONNX Runtime (skip it with --set onnx=[])")
     # The dataset comes first, so that a bad one is refused before a model is downloaded.
     dataset = read_dataset(request.dataset) if request.dataset else None
-    source = find_checkpoint(request.model)
+    source = find_checkpoint(request.model, download=not dry_run)
     shape = _shape_of(source)
     recipe = request.recipe.fitted_to(shape.input_widths)
     is_benchmark_model = source.has_shape_of(request.rules.model)

@@ -35,6 +35,8 @@ def quantize(plan: QuantizePlan, view: ProgressView) -> Manifest:
         return plan.finished
     workspace = Workspace.beside(plan.out)
     with workspace.claimed(plan.identity):
+        if plan.out.exists() and any(plan.out.iterdir()):
+            raise InputError(f"Something else has just filled {plan.out}. Run again, or choose another --out.")
         if workspace.checkpoint.exists():
             view.console.print(f"Resuming from the finished export in {workspace.folder}.")
         job = Job(

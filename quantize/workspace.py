@@ -65,6 +65,10 @@ class Workspace:
             write_text(self.folder / "identity", identity)
             try:
                 yield
+            except (KeyboardInterrupt, InputError):
+                if not self.checkpoint.exists():  # nothing to resume from, and no fault to look up in the log
+                    shutil.rmtree(self.folder, ignore_errors=True)
+                raise
             finally:
                 self._remove("*.partial")  # half an export may be tens of gigabytes
         finally:

@@ -37,7 +37,8 @@ def quantize(
     recipe_name, values = load_recipe(recipe, assignments or (), samples)
     settings = resolve(options.choices(system, None, round=round_name), "offline")
     source = model or source_of(settings)
-    plan = prepare(Request(source, dataset, recipe_name, values, load_round(settings.round), out, trust_remote_code))
+    request = Request(source, dataset, recipe_name, values, load_round(settings.round), out, trust_remote_code)
+    plan = prepare(request, dry_run=dry_run)
     if dry_run:
         finish(summary.result(plan, None), lambda console: summary.print_plan(console, plan), as_json=as_json)
     view = ProgressView(make_console(stderr=True))

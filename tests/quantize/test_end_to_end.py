@@ -1,0 +1,150 @@
+"""Both recipes through real Quark, then through real vLLM or ONNX Runtime GenAI under LoadGen."""
+
+import json
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from harness.data.checkpoint import find_checkpoint
+from harness.data.dataset import read_dataset
+from harness.data.manifest import read_manifest
+from harness.data.prompts import draw_rows, prompts_for
+from harness.doctor.scales import check_scales
+from harness.doctor.weights import read_tensors
+from quantize.job import Placement
+from quantize.recipe import load_recipe
+from quantize.workspace import Workspace
+from tests.support import COMMAND, logged_answers, need, sets, tokenrig, wait_until
+
+pytestmark = pytest.mark.slow
+
+SAMPLES = 12
+CPU = Placement("cpu", "float32", (), 0)
+
+
+@pytest.fixture(scope="module")
+def quark_model():
+    need("quark")
+    from quantize.extension_lock import compiling
+
+    with pytest.MonkeyPatch.context() as patch, compiling(None):
+        patch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{os.path.dirname(COMMAND[0])}")  # noqa: PTH120
+        from quantize import quark_model
+    return quark_model
+
+
+def command(recipe, model, out):
+    need("quark")
+    small = ["--samples", 2, *sets("audit_samples=2")]
+    return ["quantize", "--recipe", recipe, "--model", model, "--dataset", "sample", "--out", out, *small]
+
+
+def start(arguments, stage, out):
+    """Returns the command's process once its worker has reached the stage, with all its descendants."""
+    process = subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
+    status = Workspace.beside(out).status
+    wait_until(lambda: process.poll() is not None or (status.exists() and stage in status.read_text()), 500)
+    assert process.poll() is None, process.stderr.read()
+    return process, psutil.Process(process.pid).children(recursive=True)
+
+
+def assert_answers_are_quarks(system, out, quark_model):
+    """Each logged token must be Quark's own choice after the same prefix, or nearly tied with it."""
+    import torch
+
+    limits = sets("generation.max_new_tokens=4")
+    run = tokenrig(
+        "run", "offline", "--system", system, "--model", out, "--mode", "accuracy", "--samples", SAMPLES, *limits
+    )
+    assert (run.status, run.result["submittable"]) == (0, False)
+    assert "sample.jsonl" in run.message("calibration")
+    dataset = read_dataset("sample")
+    prompts, model = prompts_for(dataset, find_checkpoint(str(out))).ids, quark_model.load_exported(out, CPU)
+    answers, ranks = logged_answers(run.folder), []
+    assert len(answers) == SAMPLES
+    for index, row in enumerate(draw_rows(dataset.rows, SAMPLES)):
+        answer = answers[index]
+        with torch.no_grad():
+            logits = model(torch.tensor([prompts[row] + answer[:-1]]), logits_to_keep=len(answer)).logits[0]
+        ranks += (logits > logits.gather(1, torch.tensor(answer)[:, None])).sum(1).tolist()
+    assert max(ranks) < 5 and ranks.count(0) > 0.75 * len(ranks), ranks
+
+
+def test_fp8_runs_in_vllm(small_model, tmp_path, vllm_installed, quark_model):
+    from safetensors.torch import load_file
+
+    out = tmp_path / "modèle fp8"
+
+    made = tokenrig(*command("fp8", small_model, out))
+
+    assert (made.status, made.rules("warning")) == (0, {"calibration"})
+    assert [path.name for path in tmp_path.iterdir()] == [out.name]
+    manifest, checkpoint = read_manifest(out), find_checkpoint(str(out))
+    assert manifest.source.fingerprint == find_checkpoint(str(small_model)).fingerprint
+    assert (manifest.fingerprint, manifest.versions["amd-quark"]) == (checkpoint.fingerprint, "0.13")
+    assert manifest.audit.agreement > 0.8 and manifest.audit.perplexity != manifest.audit.source_perplexity
+    assert (out / "model.safetensors").stat().st_mode == (out / "quantize.log").stat().st_mode
+    headers, damage = read_tensors(checkpoint)
+    assert damage + check_scales(checkpoint, headers, {"kv_cache_dtype": "fp8"}) == []
+    assert sum(tensor.dtype == "F8_E4M3" for tensor in headers.values()) == 14
+    assert headers["model.embed_tokens.weight"].dtype == "BF16"
+    tensors = load_file(out / "model.safetensors")
+    assert len({tensors[f"model.layers.1.self_attn.{name}_proj.weight_scale"].item() for name in "qkv"}) == 1
+    assert_answers_are_quarks("demo_vllm", out, quark_model)
+    assert "cannot run" in tokenrig("doctor", "--system", "demo_onnx", "--model", out).message("settings")
+
+
+def test_awq_survives_a_kill_and_runs_in_onnx_runtime(small_model, tmp_path, quark_model):
+    need("onnxruntime_genai")
+    out = tmp_path / "awq"
+    arguments = command("awq-int4", small_model, out)
+    process, children = start(arguments, "Converting", out)
+    next(child for child in children if "quantize.worker" in child.cmdline()).kill()
+    message = process.communicate(timeout=60)[1].splitlines()[-1]
+    assert process.returncode == 3 and "SIGKILL" in message and "resume" in message
+    assert not out.exists()
+    exported_ns = (Workspace.beside(out).checkpoint / "model.safetensors").stat().st_mtime_ns
+
+    resumed, again = tokenrig(*arguments), tokenrig(*arguments)
+
+    assert resumed.status == 0 and "Calibrating" not in resumed.stderr
+    assert (again.status, again.result["audit"]) == (0, resumed.result["audit"]) and "already holds" in again.stderr
+    assert (out / "model.safetensors").stat().st_mtime_ns == exported_ns
+    quantization = json.loads((out / "config.json").read_text())["quantization_config"]
+    assert quantization["global_quant_config"]["weight"]["group_size"] == 64
+    assert quantization["algo_config"][0]["name"] == "awq"
+    assert [path.name for path in (out / "onnx").iterdir()] == ["cpu"]
+    assert_answers_are_quarks("demo_onnx", out, quark_model)
+
+
+def test_a_killed_command_leaves_no_process_and_no_checkpoint(small_model, tmp_path):
+    process, children = start(command("fp8", small_model, tmp_path / "out"), "Importing", tmp_path / "out")
+
+    process.send_signal(signal.SIGKILL)
+
+    process.communicate()
+    assert children
+    wait_until(lambda: not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children))
+    assert not (tmp_path / "out").exists()
+
+
+def test_offloading_changes_no_tensor(small_model, tmp_path, quark_model):
+    """Without a GPU, a layer on the disk goes through the hooks that one in host memory would."""
+    import torch
+    from safetensors.torch import load_file
+    from transformers import AutoModelForCausalLM
+
+    places = dict.fromkeys(["model.embed_tokens", "model.layers.0", "model.norm", "model.rotary_emb", "lm_head"], "cpu")
+    offloaded = {"device_map": {**places, "model.layers.1": "disk"}, "offload_folder": tmp_path / "offload"}
+    exports = []
+    for name, options in [("resident", {}), ("offloaded", offloaded)]:
+        model = AutoModelForCausalLM.from_pretrained(small_model, dtype=torch.bfloat16, **options)
+        assert model.model.layers[1].mlp.up_proj.weight.is_meta == bool(options)
+        model = quark_model.calibrate(model, load_recipe("fp8")[1], [list(range(5, 15))], lambda *_: None)
+        quark_model.export(model, small_model, tmp_path / name, "bfloat16")
+        exports.append({key: value.float() for key, value in load_file(tmp_path / name / "model.safetensors").items()})
+
+    torch.testing.assert_close(*exports, rtol=0, atol=0)

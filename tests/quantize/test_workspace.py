@@ -1,0 +1,56 @@
+import pytest
+
+from harness.errors import Fault, InputError
+from harness.folders import replacing_folder
+from quantize.extension_lock import compiling
+from quantize.workspace import Workspace
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace.beside(tmp_path / "out")
+
+
+def test_two_processes_never_build_one_folder(workspace):
+    with workspace.claimed("job"):
+        with pytest.raises(InputError, match="Another"), workspace.claimed("job"):
+            pass
+        assert workspace.folder.exists()
+
+
+def test_a_finished_export_is_kept_only_for_the_same_job(workspace):
+    with pytest.raises(KeyboardInterrupt), workspace.claimed("job"):
+        (workspace.checkpoint / "onnx" / ".cpu.1.partial").mkdir(parents=True)
+        raise KeyboardInterrupt
+
+    with workspace.claimed("job"):
+        assert [path.name for path in workspace.checkpoint.rglob("*")] == ["onnx"]
+    with workspace.claimed("another job"):
+        assert not workspace.checkpoint.exists()
+
+
+def test_an_early_interrupt_leaves_nothing(tmp_path, workspace):
+    with pytest.raises(KeyboardInterrupt), workspace.claimed("job"):
+        raise KeyboardInterrupt
+
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_that_cannot_be_finished_never_appears(tmp_path):
+    with pytest.raises(Fault, match="No space left"), replacing_folder(tmp_path / "out") as folder:
+        (folder / "first").write_text("whole")
+        with open("/dev/full", "w") as full:  # noqa: PTH123
+            full.write("second")
+
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_lock_of_a_killed_compilation_is_cleared(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", "")
+    stale = tmp_path / "tokenrig" / "quark" / "extension" / "lock"
+    stale.parent.mkdir(parents=True)
+    stale.touch()
+
+    with compiling(tmp_path):
+        assert not stale.exists()
