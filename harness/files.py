@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,7 +75,16 @@ class _StrictLoader(yaml.SafeLoader):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(None, None, f"{key.value} is given twice", key.start_mark)
                 seen.add(key.value)
+                # As in JSON, and as in a dotted --set key: `1:` and `on:` are names, not a number and a truth.
+                if not key.tag.endswith(":merge"):
+                    key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 would read 1e3 as text.
+_StrictLoader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"), list("-+0123456789")
+)
 
 
 def parse_yaml(text: str, source: object) -> Any:

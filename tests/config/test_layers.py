@@ -78,6 +78,12 @@ def test_a_bad_assignment_is_refused(assignment, message):
         resolve(Choices("instant", assignments=[assignment]), "server")
 
 
+def test_yaml_keys_are_names_and_exponents_are_numbers():
+    choices = Choices("instant", assignments=["engine.options={slowdown: {1: 2}, load_s: 1e-3}"])
+    options = resolve(choices, "server").engine.options
+    assert (options["slowdown"], options["load_s"]) == ({"1": 2}, 0.001)
+
+
 def test_changed_keeps_the_rest_and_validates():
     settings = resolve(Choices("simulated"), "server")
     options = changed(settings, {"engine.options.max_num_seqs": 5}).engine.options
