@@ -4,6 +4,9 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 dataset: sample
 engine:
   name: transformers
+  env:
+    # By default idle threads spin, which makes the model many times slower while other programs use the CPU.
+    OMP_WAIT_POLICY: PASSIVE
 generation:
   max_new_tokens: 32
 loadgen:

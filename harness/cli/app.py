@@ -5,7 +5,21 @@ from typing import Annotated
 import typer
 
 import harness
-from harness.cli import bench_kernels, check, data, doctor, plan, quantize, report, run, score, search, submit, tune
+from harness.cli import (
+    bench_collectives,
+    bench_kernels,
+    check,
+    data,
+    doctor,
+    plan,
+    quantize,
+    report,
+    run,
+    score,
+    search,
+    submit,
+    tune,
+)
 from harness.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -23,6 +37,7 @@ app.command()(plan.plan)
 
 bench = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Measure this machine.")
 bench.command()(bench_kernels.kernels)
+bench.command()(bench_collectives.collectives)
 app.add_typer(bench, name="bench")
 
 
