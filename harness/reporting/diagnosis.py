@@ -111,7 +111,7 @@ def _slow_replica(evidence: Evidence) -> str | None:
     tpot_ms, counts = replicas["tpot_ms"].median(), replicas.size()
     if len(counts) < 2 or counts.median() < _MIN_SAMPLES:
         return None
-    slowest = tpot_ms.idxmax()
+    slowest = int(tpot_ms.index[int(tpot_ms.argmax())])
     usual_ms = tpot_ms.drop(slowest).median()
     if tpot_ms[slowest] <= max(_SLOW_REPLICA * usual_ms, 1) or counts[slowest] > 1.1 * counts.drop(slowest).median():
         return None

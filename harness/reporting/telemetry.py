@@ -18,7 +18,7 @@ ENGINES_FILE = "engines.parquet"
 GPUS_FILE = "gpus.parquet"
 NOT_MLPERF_POWER = "from the GPUs' own sensors; not an MLPerf Power measurement"
 
-_ENGINE_STATS = ("running", "waiting", "kv_usage", "preemptions")
+ENGINE_STATS = ("running", "waiting", "kv_usage", "preemptions")
 _ENGINE_COUNTERS = ("steps", "busy_s", "cpu_s", "heartbeats_s")
 
 
@@ -51,12 +51,12 @@ def engine_table(trace: "Trace", time_scale: float) -> "DataFrame":
         (
             elapsed_s * time_scale,
             replica,
-            *(getattr(beat.stats, name) for name in _ENGINE_STATS),
+            *(getattr(beat.stats, name) for name in ENGINE_STATS),
             *(getattr(beat, name) for name in _ENGINE_COUNTERS),
         )
         for elapsed_s, replica, beat in trace.heartbeats
     ]
-    table = pandas.DataFrame(rows, columns=["time_s", "replica", *_ENGINE_STATS, *_ENGINE_COUNTERS], dtype=float)
+    table = pandas.DataFrame(rows, columns=["time_s", "replica", *ENGINE_STATS, *_ENGINE_COUNTERS], dtype=float)
     counters = ["preemptions", *_ENGINE_COUNTERS]
     table[counters] -= table.groupby("replica")[counters].transform("first")
     table["busy_s"] *= time_scale

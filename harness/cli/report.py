@@ -1,0 +1,37 @@
+"""`tokenrig report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from harness.cli import options
+from harness.cli.output import finish
+
+
+def report(
+    runs: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="RUN...",
+            show_default="the newest in results/",
+            help="Folders of runs, searches or anyone's LoadGen logs, or folders that hold such.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR|FILE", help="Where to write. Never overwritten.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Explain a run, or compare several, on one HTML page."""
+    from harness.reporting.page.write import write_report
+
+    written = write_report(runs or [], out)
+
+    def show(console: Console) -> None:
+        console.print(f"Report on {len(written.runs)} run(s): {written.page}")
+        console.print(f"Table: {written.csv}")
+
+    result = {"report": written.page.absolute(), "csv": written.csv.absolute(), "runs": written.runs}
+    finish(result, show, as_json=as_json)

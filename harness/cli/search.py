@@ -1,0 +1,102 @@
+"""`tokenrig search`."""
+
+import shlex
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from harness.cli import options
+from harness.cli.output import finish
+from harness.errors import InputError
+from harness.reporting.console import make_console, print_findings
+
+if TYPE_CHECKING:
+    from harness.tuning.search import Search
+
+_MAX_BUDGET_S = 30 * 86_400
+
+
+class OnlineScenario(StrEnum):
+    server = "server"
+    interactive = "interactive"
+
+
+def checked_budget(budget_s: float | None) -> float | None:
+    if budget_s is not None and not 0 < budget_s <= _MAX_BUDGET_S:
+        raise InputError(f"--budget is {budget_s:g}, and must be over 0 and at most {_MAX_BUDGET_S:,} seconds.")
+    return budget_s
+
+
+def search(
+    scenario: Annotated[OnlineScenario, typer.Argument(case_sensitive=False)] = OnlineScenario.server,
+    system: options.System = "demo",
+    model: options.Model = None,
+    dataset: options.Dataset = None,
+    qps: Annotated[float | None, typer.Option(help="Start here, in place of measuring Offline.")] = None,
+    samples: Annotated[int | None, typer.Option(min=1, help="Make each probe a trial of this many queries.")] = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", callback=checked_budget, help="Shorten the probes to fit.")
+    ] = None,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="End on a full-length pass, even past the budget.")
+    ] = False,
+    round_name: options.Round = None,
+    assignments: options.Set = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find the highest valid Server or Interactive rate."""
+    from harness.tuning.rig import TuningView
+    from harness.tuning.search import Search, SearchRequest
+
+    request = SearchRequest(
+        choices=options.choices(system, assignments, model=model, dataset=dataset, round=round_name),
+        scenario=scenario.value,
+        start_qps=qps,
+        samples=samples,
+        budget_s=budget,
+        confirm=confirm,
+        out=out,
+    )
+    job = Search(request, TuningView(make_console(stderr=True)))
+    job.run()
+    passed = job.record.qps is not None
+    result = {
+        **job.record.model_dump(exclude={"format_version", "status"}),
+        "passed": passed,
+        "system_file": job.system_file and job.system_file.absolute(),
+        "folder": job.folder.absolute(),
+    }
+    finish(result, lambda console: _show(console, job), as_json=as_json, passed=passed)
+
+
+def _show(console: Console, job: "Search") -> None:
+    from harness.reporting.console import format_duration
+    from harness.reporting.summary import KIND_LABELS, UNVERIFIED
+
+    record = job.record
+    console.print()
+    if record.probes:
+        console.print("  queries/s  outcome   samples    length  TTFT p99 ms  TPOT p99 ms")
+    for probe in record.probes:
+        latencies = "".join(
+            f"{'-' if ms is None else f'{ms:,.1f}':>13}" for ms in (probe.ttft_p99_ms, probe.tpot_p99_ms)
+        )
+        length = f"{probe.samples:>10,}{format_duration(probe.duration_s):>10}"
+        outcome = ("passed", "green") if probe.passed else ("failed", "red")
+        ending = "  to the end" if probe.complete else ""
+        console.print(Text.assemble(f"{probe.qps:>11,g}  ", outcome, f" {length}{latencies}{ending}"))
+    where = f" for {record.scenario.title()} on {record.system} ({KIND_LABELS[record.kind]})"
+    if record.qps is None:
+        console.print(Text.assemble(("NO RATE", "bold red"), where))
+    else:
+        proof = ", passed at full length" if record.confirmed else ""
+        console.print(Text.assemble((f"{record.qps:,g} queries/s", "bold green"), where + proof))
+        console.print(UNVERIFIED, style="dim")
+    print_findings(console, record.findings)
+    if job.system_file:
+        console.print(f"Use it: tokenrig run {record.scenario} --system {shlex.quote(str(job.system_file))}")
+    console.print(f"Logs: {job.folder}")

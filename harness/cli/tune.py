@@ -1,0 +1,75 @@
+"""`tokenrig tune`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from harness.cli import options
+from harness.cli.output import finish
+from harness.cli.run import ScenarioName
+from harness.cli.search import checked_budget
+from harness.findings import has_errors
+from harness.reporting.console import make_console, print_findings
+
+
+def tune(
+    scenarios: Annotated[
+        list[ScenarioName] | None, typer.Argument(case_sensitive=False, show_default="offline server")
+    ] = None,
+    system: options.System = "demo",
+    model: options.Model = None,
+    dataset: options.Dataset = None,
+    budget: Annotated[
+        float, typer.Option(metavar="SECONDS", callback=checked_budget, help="For this sitting, loading included.")
+    ] = 14_400,
+    trials: Annotated[int, typer.Option(min=1, max=1000, help="At most so many for each scenario.")] = 20,
+    samples: Annotated[int | None, typer.Option(min=1, help="The length of each test.")] = None,
+    round_name: options.Round = None,
+    assignments: options.Set = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find the best engine settings. The same command resumes."""
+    from harness.reporting.summary import KIND_LABELS, UNVERIFIED
+    from harness.tuning.rig import TuningView
+    from harness.tuning.tune import Tuner, TuneRequest, describe, describe_gain
+
+    request = TuneRequest(
+        choices=options.choices(system, assignments, model=model, dataset=dataset, round=round_name),
+        scenarios=[name.value for name in dict.fromkeys(scenarios or (ScenarioName.offline, ScenarioName.server))],
+        budget_s=budget,
+        trials=trials,
+        samples=samples,
+        out=out,
+    )
+    tuner = Tuner(request, TuningView(make_console(stderr=True)))
+    tuner.run()
+    study, passed = tuner.study, not has_errors(tuner.findings)
+    gains = {scenario: tuner.gain(scenario) for scenario in request.scenarios}
+
+    def show(console: Console) -> None:
+        console.print(f"\nTuning {study.system} ({KIND_LABELS[study.kind]})")
+        for scenario, gain in gains.items():
+            if gain.best is not None:
+                console.print(Text.assemble((f"  {scenario.title():13}", "bold"), describe_gain(gain)))
+                console.print(f"  {'':13}{describe(gain.changes)}")
+        console.print(f"  {UNVERIFIED}", style="dim")
+        print_findings(console, tuner.findings)
+        if tuner.system_file:
+            console.print(f"Next: tokenrig search --system {shlex.quote(str(tuner.system_file))}")
+        console.print(f"Logs: {tuner.folder}")
+
+    result = {
+        "system": study.system,
+        "kind": study.kind,
+        "passed": passed,
+        "scenarios": gains,
+        "trials": study.trials,
+        "findings": tuner.findings,
+        "system_file": tuner.system_file and tuner.system_file.absolute(),
+        "folder": tuner.folder.absolute(),
+    }
+    finish(result, show, as_json=as_json, passed=passed)

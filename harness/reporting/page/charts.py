@@ -1,0 +1,201 @@
+"""The page's charts. Each function gives those for which the test has data."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from pandas import DataFrame, Series
+
+from harness.reporting.page.figures import BLUE, GREEN, GREY, ORANGE, RED, SERIES, Chart, chart
+from harness.reporting.page.subject import Subject
+from harness.reporting.series import Floats, p99, tokens_by
+from harness.tuning.search_record import SearchRecord
+
+_POINTS = 120
+_TIME = "seconds into the test"
+_LATENCIES = {"ttft_ms": ("TTFT", "time to first token, ms"), "tpot_ms": ("TPOT", "time per output token, ms")}
+
+
+def latency_charts(subjects: Sequence[Subject]) -> list[Chart]:
+    """One curve for each test."""
+    caption = "The share of samples slower than each value. To pass, the curve must be below 1% at the limit."
+    charts = []
+    for name, (short, label) in _LATENCIES.items():
+        curves = [(subject, tail) for subject in subjects if subject.check.limits and (tail := _tail(subject, name))]
+        if curves:
+            charts.append(chart(short, caption, (label, "samples slower"), partial(_draw_tails, name, curves)))
+    return charts
+
+
+def time_charts(subject: Subject) -> list[Chart]:
+    samples, engines, limits, charts = subject.samples, subject.engines, subject.check.limits, []
+    if samples is not None:
+        caption = "All replicas together."
+        if subject.verdict not in ("passed", "failed"):
+            caption += " Answers still being written when the test ended are missing, hence the fall at the end."
+        charts.append(chart("Throughput", caption, (_TIME, "tokens/s"), partial(_draw_throughput, subject, samples)))
+        if limits is not None and len(samples) >= 200:
+            caption = "The 99th percentile of the samples issued in each stretch. A steady rise is a growing queue."
+            charts.append(
+                chart("Latency", caption, (_TIME, "share of its limit"), partial(_draw_pressure, subject, samples))
+            )
+    elif not limits and (finished := subject.percentiles.get("latency_ms")):
+        draw = partial(_draw_completions, finished)
+        charts.append(chart("Samples finished", "From LoadGen's percentiles.", (_TIME, "finished"), draw))
+    if engines is not None:
+        band = " The band spans the replicas." if engines["replica"].nunique() > 1 else ""
+        if engines["running"].notna().any():
+            caption = f"Samples in a replica's batch, and waiting to join it.{band}"
+            charts.append(chart("Batch", caption, (_TIME, "samples a replica"), partial(_draw_batch, subject, engines)))
+        if engines["kv_usage"].notna().any():
+            caption = f"{subject.observations.telemetry.preemptions or 0:,} preemptions.{band}"
+            charts.append(chart("KV cache", caption, (_TIME, "in use"), partial(_draw_kv, engines)))
+    return charts
+
+
+def balance_charts(subject: Subject) -> list[Chart]:
+    samples = subject.samples
+    if samples is None or samples["replica"].nunique() < 2:
+        return []
+    replicas = samples.groupby("replica")
+    tokens, tpot_ms = replicas["output_tokens"].sum(), replicas["tpot_ms"].median()
+    spread = f"The least did {tokens.min() / tokens.max():.1%} as much as the most."
+    pace = "The median for each replica. A slow one stands out here."
+    return [
+        chart("Work", spread, ("replica", "tokens generated"), partial(_draw_bars, tokens)),
+        chart("Time per output token", pace, ("replica", "ms"), partial(_draw_bars, tpot_ms)),
+    ]
+
+
+def power_charts(subject: Subject) -> list[Chart]:
+    gpus, charts = subject.gpus, []
+    for title, name, bound, labels in [
+        ("Power", "power_w", "power_limit_w", ("W a GPU", "power limit")),
+        ("Clock", "clock_mhz", "max_clock_mhz", ("MHz", "top clock")),
+    ]:
+        if gpus is not None and gpus[name].notna().any():
+            caption = "The mean, with a band that spans the GPUs." if gpus["gpu"].nunique() > 1 else ""
+            charts.append(
+                chart(title, caption, (_TIME, labels[0]), partial(_draw_sensor, gpus, name, bound, labels[1]))
+            )
+    return charts
+
+
+def search_charts(search: SearchRecord) -> list[Chart]:
+    caption = "Each probe's 99th percentile: a dot if it passed, a cross if it failed. The green line is the answer."
+    return [
+        chart(f"{short} by rate", caption, ("queries/s", f"{short} p99, ms"), partial(_draw_probes, search, name))
+        for name, (short, _) in _LATENCIES.items()
+        if any(probe.ttft_p99_ms is not None for probe in search.probes)
+    ]
+
+
+def _tail(subject: Subject, name: str) -> tuple[Floats, Floats] | None:
+    """Latencies, and the percentage of samples at or above each."""
+    if subject.samples is None:
+        known = subject.percentiles.get(name)
+        return (np.array(list(known.values())), 100 - np.array(list(known), float)) if known else None
+    descending = np.sort(subject.samples[name].to_numpy())[::-1]
+    ranks = np.concatenate([space(1, len(descending), _POINTS) for space in (np.geomspace, np.linspace)])
+    ranks = np.unique(ranks.round().astype(int))
+    return descending[ranks - 1], 100 * ranks / len(descending)
+
+
+def _draw_tails(name: str, curves: list[tuple[Subject, tuple[Floats, Floats]]], axes: Axes) -> None:
+    for index, (subject, (latencies_ms, percents)) in enumerate(curves):
+        style = ("-", "--", ":", "-.")[index // len(SERIES) % 4] + "o" * (subject.samples is None)
+        label = subject.letter if len(curves) > 1 else None
+        axes.plot(latencies_ms, percents, style, color=SERIES[index % len(SERIES)], markersize=4, label=label)
+    limits_ms = sorted({getattr(subject.check.limits, name) for subject, _ in curves})
+    for limit_ms in limits_ms:
+        axes.plot([limit_ms] * 2, [1, 130], color=RED, linewidth=2.2)
+        axes.annotate("limit", (limit_ms, 60), xytext=(4, 0), textcoords="offset points", color=RED)
+    axes.axhline(1, color=GREY, linewidth=0.8, linestyle="--")
+    axes.set(yscale="log", ylim=(0.03, 130))
+    axes.set_yticks([0.1, 1, 10, 100], ["0.1%", "1%", "10%", "100%"])
+    axes.yaxis.set_minor_locator(NullLocator())
+    shown_ms = max(latencies_ms[percents >= 0.03].max() for _, (latencies_ms, percents) in curves)
+    axes.set_xlim(0, max(1.15 * limits_ms[-1], 1.03 * shown_ms))
+
+
+def _draw_throughput(subject: Subject, samples: DataFrame, axes: Axes) -> None:
+    edges_s = np.linspace(0, max(samples["finished_s"].max(), 1e-6), _POINTS + 1)
+    axes.plot((edges_s[1:] + edges_s[:-1]) / 2, np.diff(tokens_by(samples, edges_s)) / edges_s[1], color=BLUE)
+    if subject.tokens_per_second:
+        axes.axhline(subject.tokens_per_second, color=GREY, linestyle="--", linewidth=1, label="the score")
+    _from_zero(axes)
+
+
+def _draw_pressure(subject: Subject, samples: DataFrame, axes: Axes) -> None:
+    ordered = samples.sort_values("issued_s")
+    stretches = ordered.groupby(np.arange(len(ordered)) * min(len(ordered) // 50, _POINTS // 2) // len(ordered))
+    for (name, (short, _)), colour in zip(_LATENCIES.items(), (BLUE, ORANGE), strict=True):
+        shares = stretches[name].agg(p99) / getattr(subject.check.limits, name)
+        axes.plot(stretches["issued_s"].mean(), shares, color=colour, label=short)
+    axes.axhline(1, color=RED, linewidth=1.2, label="limit")
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    _from_zero(axes)
+
+
+def _draw_completions(finished: dict[float, float], axes: Axes) -> None:
+    axes.plot([0, *(ms / 1e3 for ms in finished.values())], [0, *finished], "-o", color=BLUE, markersize=4)
+    axes.yaxis.set_major_formatter(PercentFormatter(decimals=0))
+    _from_zero(axes)
+
+
+def _draw_batch(subject: Subject, engines: DataFrame, axes: Axes) -> None:
+    _draw_band(axes, engines, "replica", "running", BLUE, "running")
+    _draw_band(axes, engines, "replica", "waiting", ORANGE, "waiting")
+    limit = subject.record.engines[0].get("max_sequences") if subject.record and subject.record.engines else None
+    if isinstance(limit, int) and limit <= 3 * engines["running"].max():
+        axes.axhline(limit, color=RED, linewidth=1.2, label="batch limit")
+    _from_zero(axes)
+
+
+def _draw_kv(engines: DataFrame, axes: Axes) -> None:
+    _draw_band(axes, engines, "replica", "kv_usage", BLUE)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set(ylim=(0, 1.03), xlim=(0, None))
+
+
+def _draw_sensor(gpus: DataFrame, name: str, bound: str, bound_label: str, axes: Axes) -> None:
+    _draw_band(axes, gpus, "gpu", name, BLUE)
+    if gpus[bound].notna().any():
+        axes.axhline(gpus[bound].max(), color=GREY, linestyle="--", linewidth=1, label=bound_label)
+    _from_zero(axes)
+
+
+def _draw_band(axes: Axes, table: DataFrame, unit: str, name: str, colour: str, label: str | None = None) -> None:
+    """The mean of the replicas or GPUs over time, and the band between the lowest and the highest."""
+    points = max(min(_POINTS, len(table) // table[unit].nunique() // 2), 2)
+    width_s = max(table["time_s"].max(), 1e-6) / points
+    each = table.groupby([(table["time_s"] / width_s).round() * width_s, unit])[name].mean().unstack()
+    axes.plot(each.index, each.mean(axis=1), color=colour, label=label)
+    if len(each.columns) > 1:
+        axes.fill_between(each.index, each.min(axis=1), each.max(axis=1), color=colour, alpha=0.2, linewidth=0)
+
+
+def _draw_bars(values: "Series[float]", axes: Axes) -> None:
+    axes.bar(values.index, values, color=BLUE, width=0.7)
+    axes.xaxis.set_major_locator(MaxNLocator(10, integer=True))
+    axes.set_xlim(values.index.min() - 0.6, values.index.max() + 0.6)
+    axes.grid(axis="x", visible=False)
+
+
+def _draw_probes(search: SearchRecord, name: str, axes: Axes) -> None:
+    key = name.replace("_ms", "_p99_ms")
+    probes = sorted((probe for probe in search.probes if getattr(probe, key) is not None), key=lambda probe: probe.qps)
+    axes.plot([probe.qps for probe in probes], [getattr(probe, key) for probe in probes], color="#c5cbd3", linewidth=1)
+    for probe in probes:
+        marker, colour = ("o", BLUE) if probe.passed else ("X", RED)
+        axes.plot(probe.qps, getattr(probe, key), marker, color=colour, markersize=7)
+    axes.axhline(getattr(search.limits, name), color=RED, linewidth=1.2, label="limit")
+    if search.qps is not None:
+        axes.axvline(search.qps, color=GREEN, linewidth=1.2, zorder=1)
+    axes.set_ylim(0, axes.get_ylim()[1] * 1.08)
+
+
+def _from_zero(axes: Axes) -> None:
+    axes.set(xlim=(0, None), ylim=(0, axes.get_ylim()[1] * 1.05))

@@ -1,0 +1,129 @@
+"""How far a test was from each thing that it is judged on."""
+
+from dataclasses import dataclass
+
+from harness.audit.accuracy import JUDGED_ROUGE, floor, length_band
+from harness.reporting.page.subject import Subject
+from harness.rules.early_stopping import MIN_QUERIES, allowed_over_limit
+from harness.rules.rounds import DEFAULT_ROUND, load_round
+
+
+@dataclass(frozen=True)
+class Card:
+    label: str
+    value: str
+    unit: str
+    detail: str
+    # None for a figure that is not judged.
+    holds: bool | None = None
+    # How much of its limit it uses, for a gauge.
+    used: float | None = None
+
+
+@dataclass(frozen=True)
+class AccuracyRow:
+    metric: str
+    value: float
+    reference: float
+    # For the 99% and the 99.9% target: the bound, the margin, and whether it holds.
+    targets: list[tuple[str, float, bool]]
+
+
+def cards(subject: Subject) -> list[Card]:
+    found = [_search_card(subject)] if subject.search else []
+    if subject.check.mode == "performance":
+        found += _throughput(subject) + _latencies(subject) + _early_stopping(subject) + _length(subject)
+    if rows := [row for row in accuracy_rows(subject) if row.metric in JUDGED_ROUGE]:
+        nearest = min(rows, key=lambda row: row.targets[-1][1] / row.reference)
+        _, margin, holds = nearest.targets[-1]
+        detail = f"{abs(margin):.4f} {'above' if holds else 'BELOW'} the 99.9% floor; the least margin of the three"
+        found.append(Card("Accuracy", f"{nearest.value:.4f}", nearest.metric, detail, holds))
+    seen = subject.observations.telemetry
+    if seen.tokens_per_joule and seen.power_w:
+        detail = f"at {seen.power_w:,.0f} W; GPU sensors, not MLPerf Power"
+        found.append(Card("Efficiency", f"{seen.tokens_per_joule:,.2f}", "tokens/J", detail))
+    return found
+
+
+def accuracy_rows(subject: Subject) -> list[AccuracyRow]:
+    reference, figures = load_round(subject.check.round or DEFAULT_ROUND).accuracy, subject.accuracy
+    rows = []
+    for metric in (metric for metric in JUDGED_ROUGE if metric in figures):
+        value, floors = figures[metric], (floor(reference, metric, "99"), floor(reference, metric, "99.9"))
+        targets = [(f"floor {least:.4f}", value - least, value >= least) for least in floors]
+        rows.append(AccuracyRow(metric, value, getattr(reference, metric), targets))
+    if (tokens := figures.get("tokens_per_sample")) is not None:
+        low, high = length_band(reference)
+        band = (f"{low:.1f} to {high:.1f}", min(tokens - low, high - tokens), low <= tokens <= high)
+        rows.append(AccuracyRow("tokens a sample", tokens, reference.tokens_per_sample, [band, band]))
+    return rows
+
+
+def _search_card(subject: Subject) -> Card:
+    search = subject.search
+    assert search is not None
+    if search.qps is None:
+        detail = "no rate passed" if search.status == "finished" else "the search did not finish"
+        return Card("Highest valid rate", "none", "", detail, False)
+    proof = "passed at full length" if search.confirmed else "not confirmed at full length"
+    return Card("Highest valid rate", f"{search.qps:,g}", "queries/s", f"{proof}; {len(search.probes)} probes")
+
+
+def _throughput(subject: Subject) -> list[Card]:
+    figures = subject.check.figures
+    if figures.tokens_per_second is None:
+        return []
+    detail = f"{figures.samples_per_second or 0:,.2f} samples/s"
+    if subject.check.limits and figures.target_qps:
+        detail += f" at a target of {figures.target_qps:,g}"
+    return [Card("Throughput", f"{figures.tokens_per_second:,.1f}", "tokens/s", detail)]
+
+
+def _latencies(subject: Subject) -> list[Card]:
+    figures, limits = subject.check.figures, subject.check.limits
+    if limits is None:
+        return []
+    official = load_round(subject.check.round or DEFAULT_ROUND).limits.get(subject.check.scenario)
+    whose = "the" if limits == official else "its own"
+    return [
+        Card(
+            f"{name} p99",
+            f"{p99_ms:,.1f}",
+            "ms",
+            f"{abs(limit_ms - p99_ms):,.1f} ms {'under' if p99_ms < limit_ms else 'OVER'} "
+            f"{whose} {limit_ms:,g} ms limit",
+            p99_ms < limit_ms,
+            p99_ms / limit_ms,
+        )
+        for name, p99_ms, limit_ms in [
+            ("TTFT", figures.ttft_p99_ms, limits.ttft_ms),
+            ("TPOT", figures.tpot_p99_ms, limits.tpot_ms),
+        ]
+        if p99_ms is not None and limit_ms > 0
+    ]
+
+
+def _early_stopping(subject: Subject) -> list[Card]:
+    """Its verdict is LoadGen's. The counts are by the harness's own clock, and may differ by a sample or two."""
+    check, samples = subject.check, subject.samples
+    if check.limits is None or not check.figures.sample_count or check.figures.ttft_p99_ms is None:
+        return []
+    if (allowed := allowed_over_limit(check.figures.sample_count)) is None:
+        return [Card("Early stopping", "not judged", "", f"it needs {MIN_QUERIES} samples or more")]
+    holds = not any(finding.rule in ("early-stopping", "ttft-limit", "tpot-limit") for finding in check.findings)
+    if samples is None:
+        detail = f"{allowed:,} of {check.figures.sample_count:,} samples may miss a limit"
+        return [Card("Early stopping", "met" if holds else "not met", "", detail, holds)]
+    over = max(int((samples[name] > getattr(check.limits, name)).sum()) for name in ("ttft_ms", "tpot_ms"))
+    detail = f"{allowed:,} of {len(samples):,} samples may miss a limit"
+    return [Card("Early stopping", f"{over:,}", "missed", detail, holds, over / max(allowed, 1))]
+
+
+def _length(subject: Subject) -> list[Card]:
+    figures = subject.check.figures
+    if not figures.duration_s or not figures.sample_count:
+        return []
+    needed_s = load_round(subject.check.round or DEFAULT_ROUND).min_duration_ms / 1e3
+    is_short = any(finding.rule == "min-duration" for finding in subject.check.findings)
+    detail = f"{figures.sample_count:,} samples; a full run needs {needed_s:g} s"
+    return [Card("Length", f"{figures.duration_s:,.1f}", "s", detail, False if is_short else None)]

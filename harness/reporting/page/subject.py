@@ -1,0 +1,191 @@
+"""All that the page knows of one test, ours or anyone's."""
+
+import contextlib
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pandas
+
+from harness.audit.accuracy import ACCURACY_FILE, parse_accuracy_file
+from harness.audit.detail_log import DETAIL_LOG, DetailLog, read_detail_log
+from harness.config.layers import flatten
+from harness.data.checkpoint import read_json_object
+from harness.errors import InputError, first_line
+from harness.files import read_text
+from harness.findings import Finding
+from harness.loadgen.messages import Sample
+from harness.reporting import telemetry
+from harness.reporting.diagnosis import RULE_PREFIX
+from harness.reporting.observations import Observations
+from harness.reporting.page.discovery import Source
+from harness.reporting.sensors import GpuReading
+from harness.reporting.series import with_latencies
+from harness.reporting.summary import KIND_LABELS
+from harness.runs.folder import SAMPLES_FILE
+from harness.runs.plan import gpus_per_replica
+from harness.runs.record import RUN_FILE, RunRecord, read_record
+from harness.submission.check_logs import LogCheck, check_log_folder
+from harness.submission.fields import says_simulated
+from harness.tuning.search_record import SearchRecord
+
+_PERCENTILES = (50, 90, 95, 97, 99, 99.9)
+_PERCENTILE_KEYS = {
+    "ttft_ms": "result_first_token_{:.2f}_percentile_latency_ns",
+    "tpot_ms": "result_time_per_output_token_{:.2f}_percentile_ns",
+    "latency_ms": "result_{:.2f}_percentile_latency_ns",
+}
+_LOGGED_SETTINGS = {
+    "loadgen.target_qps": "effective_target_qps",
+    "loadgen.min_duration_ms": "effective_min_duration_ms",
+    "loadgen.min_query_count": "effective_min_query_count",
+    "loadgen.qsl_size": "qsl_reported_total_count",
+    "loadgen.equal_issue": "effective_sample_concatenate_permutation",
+    "versions.mlcommons-loadgen": "loadgen_version",
+}
+_DESCRIBED = ("submitter", "division", "accelerator_model_name", "host_processor_model_name", "framework")
+
+
+@dataclass(kw_only=True)
+class Subject:
+    # A, B, C: its name in charts and tables.
+    letter: str
+    folder: Path
+    check: LogCheck
+    system: str
+    kind: str | None
+    record: RunRecord | None = None
+    search: SearchRecord | None = None
+    gpu: str | None = None
+    chips: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    samples: pandas.DataFrame | None = None
+    engines: pandas.DataFrame | None = None
+    gpus: pandas.DataFrame | None = None
+    # From another harness's log, which holds no more of a distribution: milliseconds by percentile.
+    percentiles: dict[str, dict[float, float]] = field(default_factory=dict)
+    accuracy: dict[str, float] = field(default_factory=dict)
+    notes: list[Finding] = field(default_factory=list)
+
+    @property
+    def observations(self) -> Observations:
+        return self.record.observations if self.record else Observations()
+
+    @property
+    def kind_label(self) -> str:
+        return KIND_LABELS.get(self.kind or "", "plain LoadGen logs")
+
+    @property
+    def verdict(self) -> str:
+        if self.record is None or self.record.status == "finished":
+            return "passed" if self.check.passed else "failed"
+        return "stopped early" if self.record.status == "stopped" else "unfinished"
+
+    @property
+    def errors(self) -> list[Finding]:
+        """A test that was stopped on purpose is no error, and has no whole logs to judge."""
+        return [] if self.verdict == "stopped early" else self._findings("error")
+
+    @property
+    def warnings(self) -> list[Finding]:
+        stopped = [replace(finding, severity="warning") for finding in self.check.findings if finding.rule == "stopped"]
+        return stopped + self._findings("warning")
+
+    @property
+    def bottlenecks(self) -> list[Finding]:
+        """Of a search, that of the first rate that failed, if it had one."""
+        return [finding for finding in self._findings("info") if finding.rule.startswith(RULE_PREFIX)][:1]
+
+    @property
+    def remarks(self) -> list[Finding]:
+        return [finding for finding in self._findings("info") if not finding.rule.startswith(RULE_PREFIX)]
+
+    def _findings(self, severity: str) -> list[Finding]:
+        findings = [*(self.search.findings if self.search else []), *self.check.findings, *self.notes]
+        return [finding for finding in findings if finding.severity == severity]
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """Only a performance test has a score."""
+        return self.check.figures.tokens_per_second if self.check.mode == "performance" else None
+
+    @property
+    def per_chip(self) -> float | None:
+        return self.tokens_per_second / self.chips if self.tokens_per_second and self.chips else None
+
+    @property
+    def is_benchmark_model(self) -> bool:
+        if self.record is None:
+            return True
+        cut_down = self.settings.get("rehearsal.layers") is not None
+        other_shape = self.kind == "rehearsal" and self.settings.get("model") != "llama2-70b"
+        return not (cut_down or other_shape or any(finding.rule == "model" for finding in self.record.findings))
+
+
+def load_subject(source: Source, letter: str) -> Subject:
+    folder = source.folder
+    check = check_log_folder(folder)
+    subject = Subject(
+        letter=letter, folder=folder, check=check, system=folder.resolve().name, kind=check.kind, search=source.search
+    )
+    if (folder / RUN_FILE).exists():
+        _add_record(subject, read_record(folder))
+    else:
+        _add_log(subject, read_detail_log(folder / DETAIL_LOG))
+    in_a_tree = [folder.resolve().parent.with_name("accuracy")] if folder.resolve().match("performance/run_1") else []
+    for path in (place / ACCURACY_FILE for place in (folder, *in_a_tree)):
+        if path.is_file():
+            subject.accuracy = parse_accuracy_file(read_text(path)).figures
+    return subject
+
+
+def _add_record(subject: Subject, record: RunRecord) -> None:
+    subject.record, subject.system = record, record.system
+    details = record.engines[0].get("details", {}) if record.engines else {}
+    facts = {
+        "loadgen": {key: value for key, value in record.loadgen.items() if key != "seeds"},
+        "versions": {**record.versions, **details.get("versions", {})},
+        "checkpoint": record.checkpoint and record.checkpoint.fingerprint[:16],
+    }
+    values = {**flatten(record.settings), **flatten(facts)}
+    subject.settings = {key: value for key, value in values.items() if not key.startswith("tune.")}
+    subject.gpu = next(iter(details.get("gpus") or []), None)
+    if subject.gpu or record.kind == "simulated":
+        subject.chips = len(record.engines) * gpus_per_replica(record.settings.get("engine", {}).get("options", {}))
+    samples = _table(subject, SAMPLES_FILE, Sample.__struct_fields__)
+    subject.samples = None if samples is None else with_latencies(samples)
+    subject.engines = _table(subject, telemetry.ENGINES_FILE, ("time_s", "replica", *telemetry.ENGINE_STATS))
+    subject.gpus = _table(subject, telemetry.GPUS_FILE, GpuReading.__struct_fields__)
+
+
+def _table(subject: Subject, name: str, columns: tuple[str, ...]) -> pandas.DataFrame | None:
+    if not (path := subject.folder / name).exists():
+        return None
+    try:
+        table = pandas.read_parquet(path, columns=list(columns))
+        table = table.astype({column: float for column in columns if column != "gpu"})
+    except (OSError, ValueError, TypeError) as error:
+        message = f"{path} cannot be read, so its charts are missing: {first_line(error):.200}"
+        subject.notes.append(Finding.warning("damaged-table", message))
+        return None
+    return table if len(table) else None
+
+
+def _add_log(subject: Subject, log: DetailLog) -> None:
+    subject.settings = {name: log.values[key] for name, key in _LOGGED_SETTINGS.items() if key in log.values}
+    subject.settings["round"] = subject.check.round
+    for name, key in _PERCENTILE_KEYS.items():
+        found = {percentile: log.number(key.format(percentile)) or 0 for percentile in _PERCENTILES}
+        subject.percentiles[name] = {percentile: ns / 1e6 for percentile, ns in found.items() if 0 < ns < 1e18}
+    # In a submission tree, the system's description names the hardware.
+    for system in subject.folder.resolve().parents:
+        path = system.parent.parent / "systems" / f"{system.name}.json"
+        if system.parent.name == "results" and path.is_file():
+            with contextlib.suppress(InputError, ValueError, KeyError, TypeError, OverflowError):
+                description = read_json_object(path)
+                subject.system, subject.kind = system.name, "simulated" if says_simulated(description) else None
+                subject.settings |= {key: description[key] for key in _DESCRIBED if key in description}
+                subject.gpu = str(description["accelerator_model_name"])
+                counts = [int(description[key]) for key in ("number_of_nodes", "accelerators_per_node")]
+                subject.chips = math.prod(counts) if all(0 < count < 10**6 for count in counts) else None

@@ -1,0 +1,77 @@
+"""Render the page and its CSV, and put them where nothing is overwritten."""
+
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+import harness
+from harness.errors import InputError
+from harness.files import write_text
+from harness.reporting.console import format_duration
+from harness.reporting.page import charts, comparison, margins
+from harness.reporting.page.discovery import find_sources
+from harness.reporting.page.published import standing_of
+from harness.reporting.page.subject import Subject, load_subject
+from harness.reporting.summary import UNVERIFIED
+from harness.reporting.telemetry import NOT_MLPERF_POWER
+from harness.runs.folder import claim_folder
+
+
+@dataclass(frozen=True)
+class Written:
+    page: Path
+    csv: Path
+    runs: list[dict[str, Any]]
+
+
+def write_report(paths: Sequence[Path], out: Path | None) -> Written:
+    sources = find_sources(paths)
+    subjects = [load_subject(source, letter) for source, letter in zip(sources, string.ascii_uppercase, strict=False)]
+    texts = render(subjects), comparison.to_csv(subjects)
+    page = _page_path(out)
+    for path, text in zip((page, page.with_suffix(".csv")), texts, strict=True):
+        write_text(path, text.encode(errors="replace").decode())  # a file's name need not be valid text
+    return Written(page, page.with_suffix(".csv"), comparison.summary_rows(subjects))
+
+
+def render(subjects: Sequence[Subject]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": _figure, "text": comparison.as_text, "duration": format_duration}
+    environment.globals |= {
+        "charts": charts,
+        "comparison": comparison,
+        "margins": margins,
+        "standing_of": standing_of,
+        "UNVERIFIED": UNVERIFIED,
+        "NOT_MLPERF_POWER": NOT_MLPERF_POWER,
+        "version": harness.__version__,
+    }
+    return environment.get_template("page.html.j2").render(subjects=subjects)
+
+
+def _figure(value: float | None, form: str = ",.0f") -> str:
+    return "\N{EN DASH}" if value is None else format(value, form)
+
+
+def _page_path(out: Path | None) -> Path:
+    if out is None or out.suffix.lower() not in (".html", ".htm"):
+        return claim_folder(out, "report") / "report.html"
+    page = out.expanduser()
+    try:
+        page.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to the folder {page.parent}: {error.strerror}. Choose another --out.") from None
+    for path in (page, page.with_suffix(".csv")):
+        if path.exists():
+            raise InputError(f"{path} exists, and is never overwritten. Choose another --out.")
+    return page

@@ -1,0 +1,1 @@
+"""Find the highest valid Server rate, and the best engine settings."""

@@ -1,0 +1,127 @@
+"""Which rate to try next. Rates stand on a ladder, and the answer is a rung that passed under one that failed."""
+
+import math
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from harness.config.settings import MIN_QPS
+
+RUNG_RATIO = 1.02
+_MAX_STRIDE = 40
+LEAST_SHARE = 1 / 8
+
+
+class Probe(BaseModel):
+    qps: float
+    passed: bool
+    # Whether the test ran to its end, so that the verdict is LoadGen's.
+    complete: bool
+    reason: str
+    samples: int
+    duration_s: float
+    # Over the later half of the answers; None if there were none.
+    ttft_p99_ms: float | None = None
+    tpot_p99_ms: float | None = None
+    in_flight: float = 0
+    confirmation: bool = False
+    folder: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    qps: float
+    # How much of the test must run before it may pass: the more, the nearer it is to a failure.
+    least_share: float
+    probes_left: int
+
+
+class Ladder:
+    """A failure is taken as final. A pass that was cut short is not: the rate may be probed again, and fail.
+
+    `stride` is the length in rungs of the first two moves while all probes agree. Further ones double.
+    """
+
+    def __init__(self, start_qps: float, max_qps: float, stride: int, tpot_limit_ms: float) -> None:
+        self._start_qps = min(max(start_qps, MIN_QPS), max_qps)
+        self._stride, self._tpot_limit_ms = stride, tpot_limit_ms
+        self._top, self._bottom = math.floor(self._height(max_qps)), math.ceil(self._height(MIN_QPS))
+        self._probes: dict[int, Probe] = {}
+        self._overturned_at: int | None = None
+
+    @property
+    def best(self) -> Probe | None:
+        return None if self._low is None else self._probes[self._low]
+
+    @property
+    def is_closed(self) -> bool:
+        return self._low is not None and self._low + 1 == (self._top + 1 if self._high is None else self._high)
+
+    @property
+    def is_at_top(self) -> bool:
+        return self._low == self._top
+
+    def note(self, probe: Probe) -> None:
+        rung = round(self._height(probe.qps))
+        if rung in self._probes and not probe.passed:
+            self._overturned_at = rung
+        self._probes[rung] = probe
+
+    def next_step(self) -> Step | None:
+        """Once closed, that is the best rung again, for a longer look. None if no rate is low enough."""
+        low, high = self._low, self._high
+        if high == self._bottom:
+            return None
+        estimate, count = self._estimate(), len(self._probes)
+        stride = min(self._stride << max(count - 2, 0), _MAX_STRIDE)
+        if low is not None and self.is_closed:
+            rung = low
+        elif high is None:
+            rung = 0 if low is None else min(low + stride, self._top if estimate is None else max(estimate, low) + 1)
+        elif self._overturned_at is not None:
+            # A short probe passed this high, so the limit is close.
+            rung = high - max(1, self._overturned_at - high)
+            rung = rung if low is None else max(rung, (low + high) // 2)
+        elif low is None:
+            rung = high - stride if estimate is None else _clamp(estimate - 1, high - 2 * _MAX_STRIDE, high - 2)
+        else:
+            margin = max((high - low) // 4, 1) if count > 3 else 1
+            rung = (low + high + 1) // 2 if estimate is None else _clamp(estimate, low + margin, high - margin)
+        rung = _clamp(rung, self._bottom, self._top)
+        room = min(stride if high is None else high - rung, self._top + 1 - rung)
+        width = high - low if high is not None and low is not None else 2 * stride
+        return Step(self._rate(rung), min(max(2 / room, LEAST_SHARE), 1), math.ceil(math.log2(width)) + 1)
+
+    @property
+    def _high(self) -> int | None:
+        return min((rung for rung, probe in self._probes.items() if not probe.passed), default=None)
+
+    @property
+    def _low(self) -> int | None:
+        high = math.inf if self._high is None else self._high
+        return max((rung for rung, probe in self._probes.items() if probe.passed and rung < high), default=None)
+
+    def _estimate(self) -> int | None:
+        """The last rung under the TPOT limit, since 1 / TPOT falls in a line as the rate rises. TTFT is no guide:
+        it is flat until a queue forms. Nor is an overloaded probe, which was stopped as TPOT crossed the limit."""
+        low, high = self._low, self._high
+        if high is not None and (self._probes[high].tpot_p99_ms or 0) < self._tpot_limit_ms:
+            return None
+        rungs = sorted(self._probes)
+        pair = rungs[:2] if low is None else rungs[-2:] if high is None else [low, high]
+        settled = [probe for rung in pair if (probe := self._probes[rung]).samples > 5 * probe.in_flight]
+        points = sorted((probe.qps, 1 / probe.tpot_p99_ms) for probe in settled if probe.tpot_p99_ms)
+        if len(points) < 2 or (slope := (points[1][1] - points[0][1]) / (points[1][0] - points[0][0])) >= 0:
+            return None
+        qps = points[0][0] + (1 / self._tpot_limit_ms - points[0][1]) / slope
+        return math.floor(self._height(max(qps, MIN_QPS)))
+
+    def _height(self, qps: float) -> float:
+        return math.log(qps / self._start_qps, RUNG_RATIO)
+
+    def _rate(self, rung: int) -> float:
+        return max(float(f"{self._start_qps * RUNG_RATIO**rung:.4g}"), MIN_QPS)
+
+
+def _clamp(value: int, least: int, most: int) -> int:
+    return min(max(value, least), most)

@@ -1,0 +1,142 @@
+"""The search itself, on any rig that can run a test: real engines under LoadGen, or a model in virtual time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from harness.loadgen.supervise import Trace
+from harness.rules.rounds import LatencyLimits
+from harness.tuning.ladder import LEAST_SHARE, Ladder, Probe
+from harness.tuning.referee import OfflineMeter, Referee, Ruling, later_p99s_ms
+
+StopWhen = Callable[[Trace], str | None]
+
+MAX_PROBES = 24
+# Three times the largest batch that a GPU holds. The test stops as soon as it has shown its rate.
+OFFLINE_SAMPLES_A_REPLICA = 6144
+# Published Server rates are 82% to 98% of Offline's, and Interactive's 31% to 69%. The first probe and the first
+# stride, in rungs, cover most of that.
+_OPENINGS = {"server": (0.9, 8), "interactive": (0.75, 16)}
+_OFFLINE_BUDGET_SHARE = 0.25
+_OUT_OF_TIME = "The budget ran out."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trace: Trace
+    # LoadGen's, if the test ran to its end.
+    ruling: Ruling | None = None
+    folder: str | None = None
+
+
+class Rig(Protocol):
+    """Rates and limits are in simulated time; traces and the clock are not."""
+
+    limits: LatencyLimits
+    replicas: int
+    time_scale: float
+    max_qps: float
+
+    def now_s(self) -> float: ...
+
+    def sample_count(self, qps: float) -> int: ...
+
+    def offline(self, stop_when: StopWhen) -> Outcome: ...
+
+    def server(self, qps: float, stop_when: StopWhen) -> Outcome: ...
+
+
+def measure_offline(rig: Rig, deadline_s: float = math.inf) -> float | None:
+    """Samples a second, with the same engines. None if the budget ran out before any finished."""
+    meter = OfflineMeter()
+
+    def stop_when(trace: Trace) -> str | None:
+        elapsed_s, left_s = trace.progress.elapsed_s, deadline_s - rig.now_s()
+        has_had_its_share = trace.progress.completed and elapsed_s > _OFFLINE_BUDGET_SHARE * (elapsed_s + left_s)
+        if meter.is_done(trace) or has_had_its_share:
+            return "The search has measured the Offline rate."
+        return _OUT_OF_TIME if left_s <= 0 else None
+
+    rate = meter.samples_per_second(rig.offline(stop_when).trace)
+    return rate and rate / rig.time_scale
+
+
+def ladder_under(offline_qps: float, scenario: str, rig: Rig, *, capped: bool = False) -> Ladder:
+    """`capped` keeps it from passing the Offline rate, for tests too short to show an overload."""
+    share, stride = _OPENINGS[scenario]
+    return Ladder(
+        share * offline_qps, min(rig.max_qps, offline_qps if capped else math.inf), stride, rig.limits.tpot_ms
+    )
+
+
+def ladder_near(qps: float, rig: Rig, *, capped: bool = False) -> Ladder:
+    """For a rate that is thought to be close. `capped` makes it the highest to try."""
+    return Ladder(qps, min(rig.max_qps, qps if capped else math.inf), 2 if capped else 4, rig.limits.tpot_ms)
+
+
+def climb(
+    rig: Rig,
+    ladder: Ladder,
+    report: Callable[[Probe], None],
+    *,
+    deadline_s: float = math.inf,
+    brief_probes: int | None = None,
+) -> None:
+    """Probe until the ladder closes, and its best rung has had as long a look as the deadline allows.
+
+    With `brief_probes`, there are at most so many, each as short as a probe can be whatever time is left.
+    """
+    looked_long: set[float] = set()
+    for _ in range(brief_probes or MAX_PROBES):
+        if ladder.is_closed and (best := ladder.best) and (best.complete or best.qps in looked_long or brief_probes):
+            return
+        step, left_s = ladder.next_step(), deadline_s - rig.now_s()
+        if step is None or left_s <= 0:
+            return
+        share, cut_s = (
+            (LEAST_SHARE, math.inf) if brief_probes else (step.least_share, left_s / (step.probes_left + 0.3))
+        )
+        referee = Referee(rig.limits, rig.sample_count(step.qps), share, cut_s, rig.time_scale)
+        if (probe := _probe(rig, step.qps, referee, deadline_s)) is None:
+            return
+        ladder.note(probe)
+        report(probe)
+        if share == 1:
+            looked_long.add(probe.qps)
+        if ladder.best is None and is_hopeless(probe, rig):
+            return
+
+
+def is_hopeless(probe: Probe, rig: Rig) -> bool:
+    """It failed though samples seldom met, so no lower rate would do better."""
+    return not probe.passed and probe.in_flight < rig.replicas / 4
+
+
+def _probe(rig: Rig, qps: float, referee: Referee, deadline_s: float) -> Probe | None:
+    """None if the budget ran out before there was anything to go by."""
+    rulings: list[Ruling] = []
+
+    def stop_when(trace: Trace) -> str | None:
+        if (ruling := referee(trace)) is None:
+            return _OUT_OF_TIME if rig.now_s() >= deadline_s else None
+        rulings.append(ruling)
+        return f"The search ended this probe as {'passed' if ruling.passed else 'failed'}: {ruling.reason}."
+
+    outcome = rig.server(qps, stop_when)
+    if (ruling := outcome.ruling or next(iter(rulings), None)) is None:
+        return None
+    trace = outcome.trace
+    ttft_ms, tpot_ms = later_p99s_ms(trace.samples, rig.time_scale) if trace.samples else (None, None)
+    return Probe(
+        qps=qps,
+        passed=ruling.passed,
+        complete=outcome.ruling is not None,
+        reason=ruling.reason,
+        samples=trace.progress.issued,
+        duration_s=trace.progress.elapsed_s * rig.time_scale,
+        ttft_p99_ms=ttft_ms,
+        tpot_p99_ms=tpot_ms,
+        in_flight=referee.mean_in_flight(),
+        folder=outcome.folder,
+    )

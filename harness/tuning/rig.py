@@ -1,0 +1,83 @@
+"""Run a search's probes as real LoadGen tests, each in a folder of its own, on engines that stay loaded."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from harness.config.layers import changed
+from harness.config.settings import MAX_QPS, MAX_SAMPLES, MIN_QPS
+from harness.errors import Fault
+from harness.loadgen.spec import LoadgenSpec
+from harness.loadgen.supervise import Trace
+from harness.reporting.console import format_duration
+from harness.reporting.progress import ProgressView
+from harness.runs.folder import claim_folder
+from harness.runs.plan import RunPlan, prepare
+from harness.runs.record import RunRecord
+from harness.runs.session import Session
+from harness.tuning.rate_finder import OFFLINE_SAMPLES_A_REPLICA, Outcome, StopWhen
+from harness.tuning.referee import Ruling
+
+_RATE_RULES = ("ttft-limit", "tpot-limit", "early-stopping")
+
+
+class TuningView(ProgressView):
+    def test_starting(self, spec: LoadgenSpec, qps: float, expected_samples_per_s: float) -> None:
+        """An Offline test here has a nominal rate, from which no length can be foretold."""
+        if not spec.offline:
+            longest = format_duration(spec.sample_count / expected_samples_per_s)
+            self.console.print(f"Probing {qps:,g} queries/s, for {longest} at most.")
+
+
+class LoadgenRig:
+    """`plan` is the Server or Interactive test whose rate is sought. Another with the same engines may replace it."""
+
+    def __init__(self, session: Session, plan: RunPlan, folder: Path) -> None:
+        assert plan.limits is not None
+        self.plan, self.limits = plan, plan.limits
+        self.replicas, self.time_scale = len(plan.replicas), plan.time_scale
+        # No higher than a full-length test could be run at.
+        duration_s = (plan.settings.loadgen.min_duration_ms or plan.rules.min_duration_ms) / 1e3
+        self.max_qps = min(MAX_QPS / plan.time_scale, (MAX_SAMPLES - plan.rules.sample_count) / duration_s)
+        self.records: dict[str, RunRecord] = {}
+        self._session, self._folder = session, folder
+
+    def now_s(self) -> float:
+        return time.monotonic()
+
+    def sample_count(self, qps: float) -> int:
+        return self.plan.loadgen_spec(qps).sample_count
+
+    def offline(self, stop_when: StopWhen) -> Outcome:
+        samples = min(OFFLINE_SAMPLES_A_REPLICA * self.replicas, MAX_SAMPLES)
+        plan = prepare(changed(self.plan.settings, {"scenario": "offline", "samples": samples, "qps": MIN_QPS}))
+        return Outcome(self._run(plan, "offline", stop_when))
+
+    def server(self, qps: float, stop_when: StopWhen) -> Outcome:
+        name = f"probe-{sum(name != 'offline' for name in self.records) + 1:02}"
+        trace = self._run(replace(self.plan, settings=changed(self.plan.settings, {"qps": qps})), name, stop_when)
+        record = self.records[name]
+        return Outcome(trace, _ruling(record, self._folder / name) if record.status == "finished" else None, name)
+
+    def _run(self, plan: RunPlan, name: str, stop_when: StopWhen) -> Trace:
+        seen = Trace()
+
+        def watch(trace: Trace) -> str | None:
+            nonlocal seen
+            seen = trace
+            return stop_when(trace)
+
+        self.records[name] = self._session.run(plan, claim_folder(self._folder / name, name), watch)
+        return seen
+
+
+def _ruling(record: RunRecord, folder: Path) -> Ruling:
+    """A trial is also failed by the warnings that a longer test would turn into errors."""
+    for finding in record.findings:
+        if finding.severity == "error" and finding.rule not in _RATE_RULES:
+            raise Fault(f"The test in {folder} failed for a reason that no rate can mend: {finding.message}")
+    against = (*_RATE_RULES, "queue-growing") if record.short else _RATE_RULES
+    for finding in record.findings:
+        if finding.severity != "info" and finding.rule in against:
+            return Ruling(False, finding.message.partition(" Try ")[0].removesuffix("."))
+    return Ruling(True, f"all {record.figures.sample_count or 0:,} samples ran, within the limits")

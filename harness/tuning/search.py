@@ -1,0 +1,154 @@
+"""Find the highest rate that passes, and write it into a system file."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.config.layers import Choices, changed, resolve
+from harness.errors import TokenrigError
+from harness.findings import Finding
+from harness.reporting.diagnosis import RULE_PREFIX
+from harness.reporting.progress import ProgressView
+from harness.reporting.summary import KIND_LABELS, print_plan
+from harness.rules.rounds import Scenario
+from harness.runs.folder import claim_folder
+from harness.runs.plan import prepare
+from harness.runs.session import Session
+from harness.tuning.ladder import Ladder, Probe
+from harness.tuning.rate_finder import climb, is_hopeless, ladder_near, ladder_under, measure_offline
+from harness.tuning.rig import LoadgenRig
+from harness.tuning.search_record import SearchRecord
+from harness.tuning.system_file import SystemFile
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchRequest:
+    choices: Choices
+    scenario: Scenario
+    # Where to begin, in place of measuring Offline.
+    start_qps: float | None = None
+    samples: int | None = None
+    budget_s: float | None = None
+    confirm: bool = False
+    out: Path | None = None
+
+
+class Search:
+    """Making one checks the request and claims its folder. Nothing loads before `run`."""
+
+    def __init__(self, request: SearchRequest, view: ProgressView) -> None:
+        self._request, self._view = request, view
+        self._deadline_s = time.monotonic() + (request.budget_s or float("inf"))
+        settings = resolve(request.choices, request.scenario)
+        self._plan = prepare(
+            changed(settings, {"qps": request.start_qps, "samples": request.samples or settings.samples})
+        )
+        self._full_plan = prepare(changed(self._plan.settings, {"samples": None})) if request.confirm else None
+        self._system_file = SystemFile(request.choices)
+        self.folder = claim_folder(request.out, f"{settings.system}-{request.scenario}-search")
+        assert self._plan.limits is not None
+        self.record = SearchRecord(
+            kind=self._plan.kind,
+            system=settings.system,
+            scenario=request.scenario,
+            round=self._plan.rules.name,
+            limits=self._plan.limits,
+        )
+
+    @property
+    def system_file(self) -> Path | None:
+        return None if self.record.qps is None else self.folder / self._system_file.name
+
+    def run(self) -> None:
+        record = self.record
+        record.write(self.folder)
+        print_plan(self._view.console, self._plan)
+        try:
+            with Session(self._view) as session:
+                rig = LoadgenRig(session, self._plan, self.folder)
+                self._conclude(rig, self._climb(rig))
+        except BaseException as error:
+            record.status, record.qps = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed", None
+            with contextlib.suppress(TokenrigError):
+                record.write(self.folder)
+            raise
+
+    def _climb(self, rig: LoadgenRig) -> Ladder | None:
+        request, record = self._request, self.record
+        if request.start_qps is not None:
+            ladder = ladder_near(request.start_qps, rig)
+        else:
+            self._view.console.print("Measuring the Offline rate, to start from.")
+            record.offline_qps = measure_offline(rig, self._deadline_s)
+            if record.offline_qps is None:
+                return None
+            self._view.console.print(f"Offline sustains {record.offline_qps:,.4g} samples/s.")
+            ladder = ladder_under(record.offline_qps, request.scenario, rig, capped=self._plan.is_short)
+        climb(rig, ladder, self._note, deadline_s=self._deadline_s)
+        if self._full_plan is None or ladder.best is None or _is_full_length(ladder.best, rig):
+            return ladder
+        rig.plan, record.kind = self._full_plan, self._full_plan.kind
+        self._view.console.print(f"Confirming {ladder.best.qps:,g} queries/s at full length.")
+        ladder = ladder_near(ladder.best.qps, rig, capped=True)
+        climb(rig, ladder, lambda probe: self._note(probe.model_copy(update={"confirmation": True})))
+        return ladder
+
+    def _note(self, probe: Probe) -> None:
+        self.record.probes.append(probe)
+        self.record.write(self.folder)
+        outcome = "passed" if probe.passed else "failed"
+        self._view.console.print(
+            f"Probe {len(self.record.probes)}, {probe.qps:,g} queries/s, {outcome}: {probe.reason}."
+        )
+
+    def _conclude(self, rig: LoadgenRig, ladder: Ladder | None) -> None:
+        record, best = self.record, ladder.best if ladder else None
+        if ladder is not None and best is not None:
+            record.qps, record.confirmed = best.qps, _is_full_length(best, rig)
+            record.findings = self._caveats(ladder, best)
+            proof = "A full-length test passed at it." if record.confirmed else "No full-length test has confirmed it."
+            comment = f"tokenrig search set the {record.scenario} rate ({KIND_LABELS[record.kind]}). {proof}"
+            record.findings += self._system_file.write(self.folder, {record.scenario: {"qps": best.qps}}, comment)
+        else:
+            record.findings = [Finding.error("no-rate", self._why_none_passed(rig))]
+        failed = [probe for probe in record.probes if not probe.passed and probe.qps > (record.qps or 0)]
+        if failed and (nearest := min(failed, key=lambda probe: probe.qps)).folder:
+            record.findings += [
+                Finding.info(finding.rule, f"At {nearest.qps:,g} queries/s: {finding.message}")
+                for finding in rig.records[nearest.folder].findings
+                if finding.rule.startswith(RULE_PREFIX)
+            ]
+        record.status = "finished"
+        record.write(self.folder)
+
+    def _caveats(self, ladder: Ladder, best: Probe) -> list[Finding]:
+        findings = []
+        if not self.record.confirmed:
+            message = (
+                f"{best.qps:,g} queries/s passed a probe of {best.samples:,} samples, and a full-length test may "
+                "still fail. --confirm runs one."
+            )
+            findings.append(Finding.warning("unconfirmed", message))
+        if ladder.is_at_top and not self.record.probes[-1].confirmation:
+            cause = "the most that a full-length test can hold"
+            if self._plan.is_short and self.record.offline_qps:
+                cause = "the Offline rate, above which a test this short would pass though its queue grew"
+            findings.append(Finding.info("ceiling", f"No probe above the answer failed: the search stops at {cause}."))
+        elif not ladder.is_closed:
+            message = f"The search ended before it had closed in. Go on from here with --qps {best.qps:g}."
+            findings.append(Finding.warning("unfinished-search", message))
+        return findings
+
+    def _why_none_passed(self, rig: LoadgenRig) -> str:
+        if not self.record.probes:
+            return "The budget ran out before any probe could be judged. Raise --budget."
+        lowest = min((probe for probe in self.record.probes if not probe.passed), key=lambda probe: probe.qps)
+        advice = "Raise --budget, or start lower with --qps."
+        if is_hopeless(lowest, rig) or time.monotonic() < self._deadline_s:
+            advice = "The engines were nearly idle, so no lower rate would help: they must get faster."
+        return f"No rate passed. At {lowest.qps:,g} queries/s, the lowest tried, {lowest.reason}. {advice}"
+
+
+def _is_full_length(probe: Probe, rig: LoadgenRig) -> bool:
+    return probe.complete and rig.plan.settings.samples is None

@@ -1,0 +1,42 @@
+"""search.json: a search's probes so far, and its answer."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from harness.files import write_text
+from harness.findings import Finding
+from harness.rules.rounds import LatencyLimits, Scenario
+from harness.runs.eligibility import Kind
+from harness.runs.record import Status, read_versioned
+from harness.tuning.ladder import Probe
+
+SEARCH_FILE = "search.json"
+SEARCH_FORMAT_VERSION = 1
+
+
+class SearchRecord(BaseModel):
+    format_version: int = SEARCH_FORMAT_VERSION
+    status: Status = "running"
+    kind: Kind
+    system: str
+    scenario: Scenario
+    round: str
+    limits: LatencyLimits
+    offline_qps: float | None = None
+    probes: list[Probe] = Field(default_factory=list)
+    # The answer, once the search has finished; and whether a full-length test passed at it.
+    qps: float | None = None
+    confirmed: bool = False
+    findings: list[Finding] = Field(default_factory=list)
+
+    @property
+    def answer_probe(self) -> Probe | None:
+        return next((probe for probe in reversed(self.probes) if probe.passed and probe.qps == self.qps), None)
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / SEARCH_FILE, self.model_dump_json(indent=2) + "\n")
+
+
+def read_search(folder: Path) -> SearchRecord:
+    return read_versioned(folder / SEARCH_FILE, SearchRecord, SEARCH_FORMAT_VERSION)

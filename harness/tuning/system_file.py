@@ -1,0 +1,78 @@
+"""Write what a search or a study found as an ordinary system file that stands alone."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+
+from harness.config.layers import SYSTEM_FORMAT_VERSION, Choices, merge, nest, resolve
+from harness.files import write_text
+from harness.findings import Finding
+from harness.rules.rounds import Scenario
+from harness.runs.record import without_secrets
+
+Values = dict[str, Any]
+
+
+class SystemFile:
+    """The settings are read at once, so that hours of work do not hang on the source staying as it was."""
+
+    def __init__(self, choices: Choices) -> None:
+        self._sections: dict[Scenario, Values] = {}
+        for scenario in get_args(Scenario):
+            settings = resolve(choices, scenario)
+            self._sections[scenario] = settings.model_dump(
+                mode="json", exclude_unset=True, exclude={"system", "scenario"}
+            )
+        self.name = f"{settings.system}.yaml"
+
+    def write(self, folder: Path, changes: Mapping[Scenario, Mapping[str, Any]], comment: str) -> list[Finding]:
+        """`changes` has dotted keys for each scenario. Warns of secrets, which are left out."""
+        sections, secrets = {}, set[str]()
+        for scenario, values in self._sections.items():
+            for key, value in changes.get(scenario, {}).items():
+                values = merge(values, nest(key, value))
+            sections[scenario] = _drop_secrets(values, without_secrets(values), "", secrets)
+        common = _common(list(sections.values()))
+        own: Values = {scenario: rest for scenario, values in sections.items() if (rest := _beyond(values, common))}
+        document = {"format_version": SYSTEM_FORMAT_VERSION, **common, **own}
+        header = "".join(f"# {line}\n" for line in comment.splitlines())
+        write_text(
+            folder / self.name, header + yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=120)
+        )
+        message = f"{folder / self.name} leaves out {', '.join(sorted(secrets))} as secret. Give that again with --set."
+        return [Finding.warning("secret", message)] if secrets else []
+
+
+def _drop_secrets(values: Values, redacted: Values, prefix: str, dropped: set[str]) -> Values:
+    kept = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            kept[key] = _drop_secrets(value, redacted[key], f"{prefix}{key}.", dropped)
+        elif value == redacted[key]:
+            kept[key] = value
+        else:
+            dropped.add(prefix + key)
+    return kept
+
+
+def _common(sections: list[Values]) -> Values:
+    common = {}
+    for key, value in sections[0].items():
+        values = [section[key] for section in sections if key in section]
+        if len(values) < len(sections):
+            continue
+        if all(other == value for other in values):
+            common[key] = value
+        elif all(isinstance(other, dict) for other in values) and (shared := _common(values)):
+            common[key] = shared
+    return common
+
+
+def _beyond(values: Values, common: Values) -> Values:
+    return {
+        key: _beyond(value, common[key]) if key in common else value
+        for key, value in values.items()
+        if key not in common or common[key] != value
+    }

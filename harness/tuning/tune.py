@@ -1,0 +1,272 @@
+"""Try engine settings within a time budget, and write the best into a system file."""
+
+import hashlib
+import json
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.config.layers import Choices, changed, flatten, resolve
+from harness.config.settings import MAX_QPS, MAX_SAMPLES, MIN_QPS
+from harness.errors import Fault, InputError, TokenrigError
+from harness.findings import Finding
+from harness.folders import free_bytes
+from harness.locks import locked
+from harness.reporting.progress import ProgressView
+from harness.reporting.summary import KIND_LABELS, print_plan
+from harness.rules.rounds import Scenario
+from harness.runs.folder import RESULTS, claim_folder
+from harness.runs.plan import RunPlan, prepare
+from harness.runs.record import without_secrets
+from harness.runs.session import Session
+from harness.tuning.ladder import Probe
+from harness.tuning.rate_finder import climb, ladder_near, ladder_under, measure_offline
+from harness.tuning.rig import LoadgenRig
+from harness.tuning.space import tuning_space
+from harness.tuning.study import STUDY_FILE, Changes, Study, Trial, next_changes, read_study
+from harness.tuning.system_file import SystemFile
+
+_LOCK_FILE = ".study"
+_OFFLINE_SAMPLES_A_REPLICA = 4096
+# A trial gets this many, and as many again if it may be the best.
+_PROBES = 4
+# Short probes flatter a rate by a few percent, so the file gets less than they passed.
+_RATE_KEPT = 0.9
+# LoadGen adds 10% to an Offline rate, and a long test runs faster than a trial with its tail.
+_OFFLINE_RATE_RAISED = 1.15
+_NOISE = 0.02
+_FAILURES_TO_GIVE_UP = 6
+_MIN_FREE_BYTES = 16 << 20
+# These change no score.
+_UNCOMPARED = {"system", "description", "qps", "timeouts", "tune"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneRequest:
+    choices: Choices
+    scenarios: Sequence[Scenario]
+    budget_s: float
+    # For each scenario, over all sittings.
+    trials: int
+    samples: int | None = None
+    out: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gain:
+    unit: str
+    start: float | None
+    best: float | None
+    gain: float | None
+    changes: Changes
+    trials: int
+    failed_trials: int
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class Tuner:
+    """Making one checks the request. Nothing loads or is written before `run`."""
+
+    def __init__(self, request: TuneRequest, view: ProgressView) -> None:
+        self._request, self._view = request, view
+        self._deadline_s = time.monotonic() + request.budget_s
+        self._plans = {scenario: self._plan(scenario) for scenario in request.scenarios}
+        self._spaces = {scenario: tuning_space(plan) for scenario, plan in self._plans.items()}
+        self._system_file = SystemFile(request.choices)
+        first = self._plans[request.scenarios[0]]
+        # The same command finds its folder again.
+        digest = hashlib.sha256(json.dumps(_identity(first), sort_keys=True).encode()).hexdigest()[:8]
+        self.folder = request.out.expanduser() if request.out else RESULTS / f"tune-{first.settings.system}-{digest}"
+        self.study = Study(system=first.settings.system, kind=first.kind)
+        self.findings: list[Finding] = []
+        self.system_file: Path | None = None
+
+    def run(self) -> None:
+        if (
+            not (self.folder / _LOCK_FILE).exists()
+            and not (self.folder / STUDY_FILE).exists()
+            and any(self.folder.glob("*"))
+        ):
+            raise InputError(f"{self.folder} holds other files and no study. Choose an empty or new --out.")
+        with locked(self.folder / _LOCK_FILE, "tune"):
+            self._resume()
+            for index, (scenario, plan) in enumerate(self._plans.items()):
+                print_plan(self._view.console, plan)
+                share_s = (self._deadline_s - time.monotonic()) / (len(self._plans) - index)
+                self._tune(scenario, time.monotonic() + share_s)
+            self.findings = self._write_system_file()
+            self.findings += [finding for scenario in self._plans for finding in self._caveats(scenario)]
+
+    def gain(self, scenario: Scenario) -> Gain:
+        trials, start, best = self.study.finished(scenario), self.study.start(scenario), self.study.best(scenario)
+        start_score, best_score = start.score if start else None, best.score if best else None
+        return Gain(
+            unit=_unit(scenario),
+            start=start_score,
+            best=best_score,
+            gain=best_score / start_score - 1 if start_score and best_score else None,
+            changes=best.changes if best else {},
+            trials=len(trials),
+            failed_trials=sum(trial.status == "failed" for trial in trials),
+        )
+
+    def _plan(self, scenario: Scenario) -> RunPlan:
+        settings = resolve(self._request.choices, scenario)
+        samples = self._request.samples or settings.samples
+        if scenario == "offline":
+            samples = samples or min(_OFFLINE_SAMPLES_A_REPLICA * settings.replicas.count, MAX_SAMPLES)
+        # With a rate given, no time goes on measuring one. It has no effect on a trial in Offline.
+        return prepare(changed(settings, {"samples": samples, "qps": MIN_QPS}))
+
+    def _resume(self) -> None:
+        if (self.folder / STUDY_FILE).exists():
+            self.study = read_study(self.folder)
+            self._view.console.print(f"Resuming the study in {self.folder}.")
+        for scenario, plan in self._plans.items():
+            ours = _identity(plan)
+            theirs = self.study.identities.setdefault(scenario, ours)
+            if keys := [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]:
+                raise InputError(
+                    f"The study in {self.folder} was run with another {', '.join(keys)}, so its scores would not "
+                    "compare. Restore that, or choose another --out."
+                )
+        self.study.write(self.folder)
+
+    def _tune(self, scenario: Scenario, share_ends_s: float) -> None:
+        """A trial starts only if one of the usual length fits the scenario's share, and may overrun that share."""
+        while len(trials := self.study.finished(scenario)) < self._request.trials:
+            usual_s = statistics.median([trial.duration_s for trial in trials if trial.score] or [0])
+            is_futile = len(trials) >= _FAILURES_TO_GIVE_UP and self.study.best(scenario) is None
+            if time.monotonic() + usual_s >= share_ends_s or is_futile:
+                return
+            if (changes := next_changes(self.study, scenario, self._spaces[scenario])) is None:
+                return
+            self._try(scenario, changes)
+
+    def _try(self, scenario: Scenario, changes: Changes) -> None:
+        console, start_s = self._view.console, time.monotonic()
+        trial = Trial(scenario=scenario, changes=changes, folder=f"trial-{len(self.study.trials) + 1:03}")
+        self.study.trials.append(trial)
+        self.study.write(self.folder)
+        console.print(f"\n{scenario.title()} {trial.folder}: {describe(changes)}", style="bold")
+        try:
+            trial.score, trial.cause = self._score(trial)
+        except _OutOfTime:
+            console.print("The budget ran out during this trial, which does not count.")
+            return
+        except TokenrigError as error:
+            # A full disk is no fault of these settings.
+            if free_bytes(self.folder) < _MIN_FREE_BYTES or str(error).startswith("Cannot write"):
+                raise Fault(f"{error} Make room, then run the same command to resume.") from None
+            if time.monotonic() >= self._deadline_s:
+                return
+            trial.cause = str(error)
+        trial.status, trial.duration_s = "scored" if trial.score else "failed", time.monotonic() - start_s
+        self.study.write(self.folder)
+        self._write_system_file()
+        console.print(f"Scored {trial.score:,.5g} {_unit(scenario)}." if trial.score else f"Failed: {trial.cause}")
+
+    def _score(self, trial: Trial) -> tuple[float | None, str | None]:
+        """The score, or why there is none."""
+        settings = self._plans[trial.scenario].settings
+        startup_s = min(settings.timeouts.startup_s, max(self._deadline_s - time.monotonic(), 0.1))
+        plan = prepare(changed(settings, {**trial.changes, "timeouts.startup_s": startup_s}))
+        folder = claim_folder(self.folder / trial.folder, trial.folder)
+        with Session(self._view) as session:
+            if trial.scenario != "offline":
+                return self._highest_rate(LoadgenRig(session, plan, folder), trial)
+            record = session.run(plan, folder, lambda _: "The budget ran out." if self._is_out_of_time() else None)
+        if record.status != "finished":
+            raise _OutOfTime
+        errors = [finding.message for finding in record.findings if finding.severity == "error"]
+        trial.samples_per_second = record.figures.samples_per_second
+        return (None, errors[0]) if errors else (record.figures.tokens_per_second, None)
+
+    def _highest_rate(self, rig: LoadgenRig, trial: Trial) -> tuple[float | None, str | None]:
+        """A brief search. Once there is a rate to beat, it starts there, and ends soon if this trial cannot."""
+        best, probes = self.study.best(trial.scenario), list[Probe]()
+        if best is not None and best.score and not rig.plan.is_short:
+            ladder = ladder_near(best.score, rig)
+        elif offline_qps := measure_offline(rig, self._deadline_s):
+            ladder, best = ladder_under(offline_qps, trial.scenario, rig, capped=rig.plan.is_short), None
+        else:
+            raise _OutOfTime
+
+        def note(probe: Probe) -> None:
+            probes.append(probe)
+            self._view.console.print(f"{probe.qps:,g} queries/s {'passed' if probe.passed else 'failed'}.")
+
+        climb(rig, ladder, note, deadline_s=self._deadline_s, brief_probes=_PROBES)
+        if best is None or (ladder.best and ladder.best.qps >= (best.score or 0)):
+            climb(rig, ladder, note, deadline_s=self._deadline_s, brief_probes=_PROBES)
+        if self._is_out_of_time() and not ladder.is_closed:
+            raise _OutOfTime
+        if ladder.best is None:
+            return None, f"At {probes[-1].qps:,g} queries/s, the lowest rate tried, {probes[-1].reason}."
+        trial.probe = ladder.best.folder
+        return ladder.best.qps, None
+
+    def _is_out_of_time(self) -> bool:
+        return time.monotonic() >= self._deadline_s
+
+    def _write_system_file(self) -> list[Finding]:
+        """With every scenario of the study, whichever sitting tuned it."""
+        changes, lines = {}, [f"Written by tokenrig tune ({KIND_LABELS[self.study.kind]})."]
+        for scenario in self.study.identities:
+            if (best := self.study.best(scenario)) is not None:
+                offline = scenario == "offline"
+                qps = (
+                    (best.samples_per_second or 0) * _OFFLINE_RATE_RAISED if offline else (best.score or 0) * _RATE_KEPT
+                )
+                changes[scenario] = {**best.changes, "qps": min(max(float(f"{qps:.3g}"), MIN_QPS), MAX_QPS)}
+                lines.append(f"{scenario.title()}: {describe_gain(self.gain(scenario))}")
+        if not changes:
+            return []
+        self.system_file = self.folder / self._system_file.name
+        return self._system_file.write(self.folder, changes, "\n".join(lines))
+
+    def _caveats(self, scenario: Scenario) -> list[Finding]:
+        gain, trials = self.gain(scenario), self.study.finished(scenario)
+        if not trials:
+            message = (
+                f"The budget ran out before a {scenario.title()} trial finished. Raise --budget, or lower --samples."
+            )
+            return [Finding.error("no-trial", message)]
+        if gain.best is None:
+            return [Finding.error("no-trial", f"Every {scenario.title()} trial failed. The first: {trials[0].cause}")]
+        if gain.gain is not None and 0 < gain.gain <= _NOISE:
+            message = f"The {scenario.title()} gain of {gain.gain:.1%} rests on single trials, and may be noise."
+            return [Finding.warning("small-gain", message)]
+        return []
+
+
+def describe(changes: Changes) -> str:
+    return ", ".join(f"{key.split('.', 2)[2]}={value}" for key, value in changes.items()) or "the starting settings"
+
+
+def describe_gain(gain: Gain) -> str:
+    against = "the starting settings failed"
+    if gain.start and gain.gain is not None:
+        against = f"{gain.gain:+.1%} over the starting {gain.start:,.5g}"
+    return f"{gain.best or 0:,.5g} {gain.unit}, {against}; best of {gain.trials} trial(s), {gain.failed_trials} failed."
+
+
+def _unit(scenario: Scenario) -> str:
+    return "tokens/s" if scenario == "offline" else "queries/s"
+
+
+def _identity(plan: RunPlan) -> dict[str, Any]:
+    """Defaults are left out, so that a setting added in a later release does not bar resuming."""
+    checkpoint, dataset = plan.inputs.checkpoint, plan.inputs.dataset
+    settings = plan.settings.model_dump(mode="json", exclude_defaults=True, exclude=_UNCOMPARED)
+    contents = {
+        "checkpoint": checkpoint and checkpoint.fingerprint,
+        "dataset content": dataset and dataset.content_sha256,
+    }
+    return {**flatten(without_secrets(settings)), **contents}
