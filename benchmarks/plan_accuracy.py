@@ -95,12 +95,7 @@ def fit(result: Published) -> dict[str, float]:
     return min((dict(zip(names, point, strict=True)) for point in grid), key=misfit)
 
 
-def main() -> None:
-    if "--fit" in sys.argv:
-        for result in PUBLISHED:
-            if result.fitted:
-                print(f"{result.gpu}: {fit(result)}")
-        return
+def print_table() -> None:
     rows = [row for result in PUBLISHED for row in predict(result)]
     print("| round | system | scenario | published | ceiling | share | estimate | error |")
     print("|---|---|---|--:|--:|--:|--:|--:|")
@@ -124,4 +119,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    if "--fit" in sys.argv:
+        print({result.gpu: fit(result) for result in PUBLISHED if result.fitted})
+    else:
+        print_table()

@@ -1,0 +1,227 @@
+"""The endpoint engine against a stand-in server: alone, and through LoadGen."""
+
+import asyncio
+import socket
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+
+from harness.engines import endpoint
+from harness.engines.protocol import EngineSpec, Finished, Request
+from harness.errors import Fault, InputError
+from harness.runs.folder import read_samples
+from tests.endpoint.stand_in import StandIn, answer_to, event, start_stream
+from tests.support import logged_answers, sets, tokenrig, wait_until
+
+KEY = "sk-made-up-for-this-test"
+
+
+@pytest.fixture(autouse=True)
+def _no_key(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+
+
+def engine_for(*servers, **fields):
+    spec = EngineSpec(**{"name": "endpoint", "model": None, "urls": tuple(each.url for each in servers), **fields})
+    return closing(endpoint.load(spec))
+
+
+def answers(engine, count):
+    for number in range(count):
+        engine.add(Request(number, [1, number], 1024))
+    finished = {}
+
+    def done():
+        finished.update((each.id, each.tokens) for each in engine.step() if isinstance(each, Finished))
+        return len(finished) == count
+
+    wait_until(done)
+    return finished
+
+
+def run(url, scenario, *arguments, env=None):
+    quick = sets(f"engine.url={url}", "warmup.samples=0", "loadgen={ttft_limit_ms: 600000, tpot_limit_ms: 60000}")
+    return tokenrig("run", scenario, "--system", "endpoint", "--qps", 1000, *quick, *arguments, env=env)
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/", "/v1/completions", "/v1/chat/completions"])
+def test_a_url_may_end_in_any_usual_way(ending):
+    assert endpoint.base_urls((f"http://a:8000{ending}, https://b/llm{ending}",)) == [
+        "http://a:8000/v1",
+        "https://b/llm/v1",
+    ]
+
+
+@pytest.mark.parametrize("url", ["", "a:8000", "ftp://a", "http://", "http://a:99999", "http://[", "http://u:pw@a"])
+def test_a_bad_url_is_refused_before_anything_is_sent(url):
+    with pytest.raises(InputError, match=r"engine\.url") as error:
+        endpoint.base_urls((url,))
+    assert "pw" not in str(error.value)
+
+
+@pytest.mark.parametrize("options", [{"api_key": KEY}, {"api_key_env": KEY}])
+def test_a_key_among_the_settings_is_refused_and_not_repeated(options):
+    with pytest.raises(InputError) as error:
+        endpoint.effective_options(EngineSpec(name="endpoint", model=None, urls=("http://a",), options=options))
+    assert KEY not in str(error.value)
+
+
+def test_requests_are_greedy_and_share_no_cache():
+    with StandIn() as server, engine_for(server, vocab_size=32000, eos_ids=(2,)) as engine:
+        assert answers(engine, 3) == {number: answer_to([1, number]) for number in range(3)}
+        assert engine.info.not_submittable is None
+    assert len({body["cache_salt"] for body in server.bodies}) == 3
+    assert {(body["temperature"], body["max_tokens"], body["model"]) for body in server.bodies} == {(0, 1024, "served")}
+
+
+@pytest.mark.parametrize(
+    ("server", "vocab_size", "reason"),
+    [
+        (StandIn(token_ids=False), 32000, "gives no token ids"),
+        (StandIn(strict=True), 32000, "refuses cache_salt"),
+        (StandIn(metrics="vllm:spec_decode_num_drafts_total 0.0\n"), 32000, "speculatively"),
+        (StandIn(metrics='sglang:spec_accept_length{model="m"} 2.5\n'), 32000, "speculatively"),
+        (StandIn(metrics='sglang:spec_accept_length{model="m"} 0.0\n'), None, "checkpoint is unknown"),
+    ],
+)
+def test_a_server_that_cannot_show_a_fair_run_is_not_submittable(server, vocab_size, reason):
+    with server, engine_for(server, vocab_size=vocab_size) as engine:
+        assert reason in engine.info.not_submittable
+        assert len(answers(engine, 1)[0]) == 8
+
+
+@pytest.mark.parametrize(
+    ("server", "fields", "message"),
+    [
+        (StandIn(models=("a", "b")), {}, "several models.*served_model to one of: a, b"),
+        (StandIn(), {"model": "serves"}, "no model serves. Did you mean served"),
+        (StandIn(max_model_len=512), {}, "context of 512"),
+        (StandIn(key=KEY), {}, "wants a key.*OPENAI_API_KEY"),
+    ],
+)
+def test_a_server_that_does_not_suit_is_refused_at_the_start(server, fields, message):
+    with server, pytest.raises(InputError, match=message):
+        engine_for(server, **fields)
+
+
+def test_a_server_that_is_not_there_is_a_fault():
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        outcome = run(f"http://127.0.0.1:{unlistening.getsockname()[1]}", "offline", "--samples", 4)
+    assert outcome.status == 3
+    assert "cannot be reached" in outcome.message("fault")
+
+
+def test_the_faster_of_two_servers_gets_more():
+    with (
+        StandIn(delay_s=3600) as slow,
+        StandIn() as fast,
+        engine_for(slow, fast, options={"max_streams": 2}) as engine,
+    ):
+        for number in range(20):
+            engine.add(Request(number, [1], 1024))
+        wait_until(lambda: engine.step() is None or len(fast.bodies) == 18)
+        assert len(slow.bodies) == 2
+
+
+def test_dropped_requests_are_closed_and_never_answered():
+    with StandIn(delay_s=3600) as server, engine_for(server) as engine:
+        for number in range(100, 110):
+            engine.add(Request(number, [1], 1024))
+        wait_until(lambda: engine.step() is None or server.open_streams == 10)
+        engine.drop()
+        wait_until(lambda: server.open_streams == 0)
+        server.delay_s = 0
+        assert set(answers(engine, 2)) == {0, 1}
+
+
+async def overloaded(_):
+    return web.Response(status=503, text="too busy")
+
+
+async def redirects(request):
+    return web.Response(status=307, headers={"Location": str(request.url)})
+
+
+async def does_not_stream(_):
+    return web.json_response({"choices": [{"text": "all at once", "finish_reason": "stop"}]})
+
+
+async def hangs_up(request):
+    await (response := await start_stream(request)).write(event({"choices": [{"token_ids": [5, 6]}]}))
+    request.transport.close()
+    return response
+
+
+async def stops_short(request):
+    await (response := await start_stream(request)).write(
+        event({"choices": [{"token_ids": [5, 6], "finish_reason": "length"}]})
+    )
+    return response
+
+
+async def only_keeps_alive(request):
+    response = await start_stream(request)
+    while True:
+        await response.write(b": ping\n\n")
+        await asyncio.sleep(0.05)
+
+
+@pytest.mark.parametrize(
+    ("handler", "message"),
+    [
+        (overloaded, "HTTP 503: too busy"),
+        (redirects, "HTTP 307"),
+        (does_not_stream, "one piece"),
+        (hangs_up, "broke off"),
+    ],
+)
+def test_a_failed_request_is_a_fault_and_is_not_sent_again(handler, message):
+    with StandIn(misbehave=(1, handler)) as server, engine_for(server) as engine, pytest.raises(Fault, match=message):
+        answers(engine, 1)
+    assert len(server.bodies) == 1
+
+
+@pytest.mark.parametrize(
+    ("handler", "message"), [(hangs_up, "broke off"), (stops_short, "cut off after 2"), (only_keeps_alive, "stalled")]
+)
+def test_one_bad_answer_fails_the_run(handler, message):
+    with StandIn(misbehave=(7, handler)) as server:
+        outcome = run(server.url, "server", "--samples", 20, *sets("timeouts.stall_s=4"))
+    assert outcome.status == 3
+    assert message in outcome.message("fault")
+
+
+def test_the_servers_ids_reach_the_log_and_the_key_does_not():
+    async def quotes_the_key(request):
+        return web.Response(status=500, text=f"failed for {request.headers['Authorization']}")
+
+    with StandIn(key=KEY, misbehave=(21, quotes_the_key)) as server:
+        arguments = [f"{server.url}/v1", "server", "--samples", 20, "--mode", "accuracy"]
+        good, bad = (run(*arguments, env={"OPENAI_API_KEY": f"{KEY}\n"}) for _ in range(2))
+
+    assert good.status == 0
+    assert sorted(logged_answers(good.folder).values()) == sorted(answer_to(b["prompt"]) for b in server.bodies[:20])
+    assert "failed for Bearer <redacted>" in bad.message("fault")
+    assert KEY not in good.stderr + bad.stderr
+    assert not [path for path in Path().rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+
+
+def test_without_token_ids_a_run_counts_tokens_and_cannot_be_submitted_or_scored():
+    with StandIn(token_ids=False) as server:
+        timed = run(server.url, "server", "--samples", 10)
+        scored = run(server.url, "offline", "--samples", 10, "--mode", "accuracy")
+
+    assert (timed.status, timed.result["submittable"]) == (0, False)
+    assert "no token ids" in timed.message("engine")
+    assert set(read_samples(timed.folder).output_tokens) == {8}
+    assert scored.status == 2
+
+
+@pytest.mark.parametrize("scenario", ["offline", "server"])
+def test_2000_streams_are_open_at_once(scenario):
+    with StandIn(hold_until=2000) as server:
+        outcome = run(server.url, scenario, "--samples", 2000)
+    assert (outcome.status, outcome.result["sample_count"], server.most_open_streams) == (0, 2000, 2000)
