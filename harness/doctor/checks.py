@@ -37,7 +37,7 @@ def check_inputs(settings: Settings, checkpoint: Checkpoint | None, dataset: Dat
 
 def check_machine(settings: Settings, checkpoint: Checkpoint | None, groups: Sequence[Sequence[int]]) -> list[Finding]:
     """This host's GPUs and tuning, if the run uses them. `groups` has each replica's GPUs."""
-    if not uses_gpus(settings):
+    if not uses_gpus(settings) or settings.replicas.ray:  # Ray's GPUs may all be on other hosts
         return []
     options = settings.engine.options
     files = [path for path in checkpoint.weight_files if path.exists()] if checkpoint else []

@@ -48,6 +48,12 @@ def _check_method(checkpoint: Checkpoint, quantization: Mapping[str, Any], optio
             "vLLM refuses the pair. Remove the option: vLLM goes by the checkpoint."
         )
         return [Finding.error("quantization-config", message)]
+    if method in ("quark", "fp8") and options.get("dtype") in ("float", "float32"):
+        message = (
+            f"engine.options.dtype is {options['dtype']}, and vLLM runs a {method} checkpoint only in float16 or "
+            "bfloat16. Add --set engine.options.dtype=auto."
+        )
+        return [Finding.error("quantization-config", message)]
     return []
 
 

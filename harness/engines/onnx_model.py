@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,7 @@ from harness.folders import replacing_folder
 Provider = Literal["cpu", "cuda", "dml"]
 
 GENAI_CONFIG = "genai_config.json"
+_LOAD = "import sys, onnxruntime_genai; onnxruntime_genai.Model(sys.argv[1])"
 
 
 def folder_in(checkpoint_folder: Path, provider: Provider) -> Path:
@@ -52,14 +54,21 @@ def convert(checkpoint_folder: Path, out: Path, provider: Provider, trust_remote
     weights = precision(Checkpoint("", checkpoint_folder), provider)
     options = ["hf_token=false", f"hf_remote={str(trust_remote_code).lower()}", "prune_lm_head=true"]
     if weights == "int4":
-        # The builder would round lm_head to 4 bits too, though the checkpoint leaves it whole.
-        options.append("matmul_mixed_precision=last_matmul:int8")
+        # The builder would round lm_head to 4 bits, though the checkpoint leaves it whole. With its default
+        # algorithm, an 8-bit head that is tied to the embeddings gets a name that the graph does not find.
+        options += ["matmul_mixed_precision=last_matmul:int8", "algo_config=rtn"]
     with replacing_folder(out) as folder:
-        command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", weights, "-e", provider]
-        command += ["-i", str(checkpoint_folder), "-o", str(folder), "-c", str(folder / "cache")]
-        builder = subprocess.run([*command, "--extra_options", *options], stderr=subprocess.PIPE, check=False)
-        if builder.returncode != 0:
-            errors = builder.stderr.decode(errors="replace")
-            print(errors, file=sys.stderr)
-            last_line = errors.strip().rpartition("\n")[2][:300]
-            raise Fault(f"ONNX Runtime's model builder ended with status {builder.returncode}: {last_line}")
+        builder: list[object] = ["-m", "onnxruntime_genai.models.builder", "-p", weights, "-e", provider]
+        builder += ["-i", checkpoint_folder, "-o", folder, "-c", folder / "cache", "--extra_options", *options]
+        _run_python(builder, "ONNX Runtime's model builder")
+        if provider == "cpu":  # the others may be meant for another machine
+            _run_python(["-c", _LOAD, folder], "Loading the converted model")
+
+
+def _run_python(arguments: Sequence[object], purpose: str) -> None:
+    process = subprocess.run([sys.executable, "-P", *map(str, arguments)], stderr=subprocess.PIPE, check=False)
+    if process.returncode != 0:
+        errors = process.stderr.decode(errors="replace")
+        print(errors, file=sys.stderr)
+        last_line = errors.strip().rpartition("\n")[2][:300]
+        raise Fault(f"{purpose} ended with status {process.returncode}: {last_line}")

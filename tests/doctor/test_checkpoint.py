@@ -92,7 +92,8 @@ def test_fp8_weights_without_a_quantization_config(tmp_path, tensors):
     assert "no quantization_config" in examine(write_checkpoint(tmp_path / "model", tensors))["quantization-config"]
 
 
-def test_amds_old_quantization_option_is_refused_for_a_quark_checkpoint(good):
+def test_options_that_vllm_refuses_for_a_quark_checkpoint(good):
+    assert "float16 or" in examine(good, "engine.options.dtype=float32")["quantization-config"]
     assert "says quark" in examine(good, "engine.options.quantization=fp8")["quantization-config"]
 
 

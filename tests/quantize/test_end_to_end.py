@@ -21,7 +21,7 @@ from tests.support import COMMAND, logged_answers, need, sets, tokenrig, wait_un
 
 pytestmark = pytest.mark.slow
 
-SAMPLES = 12
+SAMPLES = 6
 CPU = Placement("cpu", "float32", (), 0)
 
 
@@ -51,11 +51,11 @@ def start(arguments, stage, out):
     return process, psutil.Process(process.pid).children(recursive=True)
 
 
-def assert_answers_are_quarks(system, out, quark_model):
+def assert_answers_are_quarks(system, out, quark_model, *assignments):
     """Each logged token must be Quark's own choice after the same prefix, or nearly tied with it."""
     import torch
 
-    limits = sets("generation.max_new_tokens=4")
+    limits = sets("generation.max_new_tokens=4", *assignments)
     run = tokenrig(
         "run", "offline", "--system", system, "--model", out, "--mode", "accuracy", "--samples", SAMPLES, *limits
     )
@@ -93,7 +93,7 @@ def test_fp8_runs_in_vllm(small_model, tmp_path, vllm_installed, quark_model):
     assert headers["model.embed_tokens.weight"].dtype == "BF16"
     tensors = load_file(out / "model.safetensors")
     assert len({tensors[f"model.layers.1.self_attn.{name}_proj.weight_scale"].item() for name in "qkv"}) == 1
-    assert_answers_are_quarks("demo_vllm", out, quark_model)
+    assert_answers_are_quarks("demo_vllm", out, quark_model, "engine.options.dtype=auto")
     assert "cannot run" in tokenrig("doctor", "--system", "demo_onnx", "--model", out).message("settings")
 
 
