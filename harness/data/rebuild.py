@@ -49,8 +49,6 @@ def _load(source: str, cache: str) -> Any:
         raise InputError(f"{source} is not a file. Give --source OpenOrca's 1M-GPT4-Augmented.parquet.")
     import datasets
 
-    # By default it reports each load to a download counter.
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     datasets.disable_progress_bars()
     try:
         table = datasets.Dataset.from_parquet(

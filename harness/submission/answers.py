@@ -18,6 +18,9 @@ from harness.runs.folder import SAMPLES_FILE, read_samples
 from harness.runs.plan import RunPlan
 from harness.runs.record import RUN_FILE, RunRecord, read_record
 
+# ROUGE-L takes time by the product of two lengths. Real texts stay under 6,000.
+MAX_TEXT_CHARACTERS = 100_000
+
 _DECODE_BATCH = 2048
 _WITHOUT_TEXT = ("simulated", "rehearsal")
 
@@ -75,7 +78,12 @@ def read_answered_run(path: Path, sources: Sources, *, own_model_first: bool = F
     if not has_text:
         message = "No trained model gave these answers. Their ids were scored as words, and the ROUGE means nothing."
         findings.append(Finding.warning("no-text", message))
-    return AnsweredRun(log, record, dataset, rows, ids, decode(ids), _references(dataset, rows), findings)
+    answers, references = decode(ids), _references(dataset, rows)
+    if (longest := max(map(len, answers + references))) > MAX_TEXT_CHARACTERS:
+        raise InputError(
+            f"An answer in {log}, or its reference, has {longest:,} characters; the limit is {MAX_TEXT_CHARACTERS:,}."
+        )
+    return AnsweredRun(log, record, dataset, rows, ids, answers, references, findings)
 
 
 def sources_for_scoring(plan: RunPlan) -> Sources:
@@ -162,10 +170,10 @@ def _references(dataset: Dataset, rows: list[int]) -> list[str]:
 
 
 def _own_rows(folder: Path, record: RunRecord, dataset: Dataset) -> tuple[list[int], list[Finding]]:
-    samples = read_samples(folder).sort_values("qsl_index")
-    rows: list[int] = samples["row"].tolist()
+    samples = read_samples(folder)
+    rows: list[int] = samples.sort_values("qsl_index")["row"].tolist() if {"qsl_index", "row"} <= set(samples) else []
     count = record.loadgen.get("qsl_size")
-    if len(rows) != count or not all(0 <= row < dataset.rows for row in rows):
+    if not rows or len(rows) != count or not all(0 <= row < dataset.rows for row in rows):
         raise InputError(f"{folder / SAMPLES_FILE} does not list this run's {count} samples. Run the test again.")
     return rows, [finding for finding in record.findings if finding.severity != "info"]
 

@@ -33,7 +33,7 @@ def check_accuracy_file(
             "numbers, as in {'rouge1': 44.5321, ...}; `tokenrig score` writes them.",
         )
         return None
-    if figures["gen_num"] != samples:
+    if figures["gen_num"] != samples or not samples:
         inspection.error("accuracy-coverage", f"{path} scores {figures['gen_num']:,.0f} samples of {samples:,}.")
     elif "gen_tok_len" in figures and not math.isclose(
         figures["gen_tok_len"] / samples, figures["tokens_per_sample"], abs_tol=0.051

@@ -82,7 +82,8 @@ def check_log_folder(folder: Path, rules: Round | None = None, scenario: Scenari
     if mode == "test06":
         check_accuracy.check_test06_log(inspection, folder / ACCURACY_LOG, log.is_offline)
     elif mode == "accuracy":
-        target = None if simulated else target_of(benchmark or "99.9")
+        is_open = folder.resolve().parts[-7:-6] == ("open",)
+        target = None if is_open else target_of(benchmark or "99.9")
         file = None
         if (folder / ACCURACY_FILE).exists():
             file = check_accuracy.check_accuracy_file(inspection, folder, rules, target, rules.sample_count)

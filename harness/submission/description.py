@@ -14,7 +14,13 @@ from harness.data.manifest import Manifest, read_manifest
 from harness.errors import InputError, suggest
 from harness.files import parse_yaml, read_text
 from harness.findings import Finding
-from harness.submission.fields import MEASUREMENT_FIELDS, SYSTEM_FIELDS, SYSTEM_NOTE_FIELDS, wrong_values
+from harness.submission.fields import (
+    MEASUREMENT_FIELDS,
+    SIMULATED_MARK,
+    SYSTEM_FIELDS,
+    SYSTEM_NOTE_FIELDS,
+    wrong_values,
+)
 from harness.submission.host import Fields
 from harness.submission.layout import Division
 
@@ -25,10 +31,11 @@ _OWN_FIELDS = {
     "calibration": "how the weights were quantized and on which data, in a paragraph",
 }
 _HINTS = {**SYSTEM_FIELDS, **MEASUREMENT_FIELDS, **_OWN_FIELDS}
+_HARDWARE = [name for name in SYSTEM_FIELDS if name.startswith(("host_", "accelerator"))]
 _FOLDER_NAME = re.compile(r"\w[\w.+-]{0,99}")
 _DTYPE_NAMES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
-_MOCK_NOTE = "SIMULATED: a mock submission. No model ran, and every figure comes from a cost model."
-_MOCK_DEFAULTS = {"submitter": "mock", "status": "rdi", "system_name": "Mock system"}
+_MOCK_NOTE = f"{SIMULATED_MARK} a mock submission. No model ran, and every figure comes from a cost model."
+_MOCK_DEFAULTS = {"number_of_nodes": "1", "submitter": "mock", "status": "rdi", "system_name": "Mock system"}
 # What a host with GPUs and a checkpoint from `tokenrig quantize` would tell, and a mock cannot.
 _MOCK_DETECTED = {
     "accelerators_per_node": "0",
@@ -48,15 +55,18 @@ class Description:
     system: Fields
     measurements: Fields
     calibration: str
+    mock: bool
+    # For a mock on placeholders: the form that a real submission would ask for.
+    form: str | None
     findings: list[Finding]
 
 
 class IncompleteDescription(InputError):
     rule = "system-description"
 
-    def __init__(self, message: str, template: str) -> None:
+    def __init__(self, message: str, form: str) -> None:
         super().__init__(message)
-        self.template = template
+        self.form = form
 
 
 def describe(path: Path | None, detected: Fields, division: Division, *, mock: bool = False) -> Description:
@@ -70,9 +80,9 @@ def describe(path: Path | None, detected: Fields, division: Division, *, mock: b
     fields["division"] = division
     missing = [name for name in _HINTS if not fields.get(name)]
     findings = _notes(path, given, detected)
+    form = None
     if mock and path is None:
-        message = f"A real submission needs these from you, in --description FILE: {', '.join(missing)}."
-        findings.append(Finding.info("system-description", message))
+        form = _form(missing, detected)
         fields |= {name: _MOCK_DEFAULTS.get(name, "N/A") for name in missing}
         missing = []
 
@@ -87,14 +97,16 @@ def describe(path: Path | None, detected: Fields, division: Division, *, mock: b
     if problems:
         message = f"{path or 'The system description'} has {len(problems)} field(s) to fill in or mend:"
         lines = [message, *problems, *(finding.message for finding in findings if finding.severity != "info")]
-        raise IncompleteDescription("\n  ".join(lines), _template(missing, detected))
+        raise IncompleteDescription("\n  ".join(lines), _form(missing, detected))
     if mock:
         fields["system_id"] += "" if "simulated" in fields["system_id"] else "_simulated"
         fields["system_name"] += " (simulated)"
         fields |= {name: f"{_MOCK_NOTE} {fields[name]}".strip() for name in ("hw_notes", "sw_notes")}
+    if taken := [f"{name} {detected[name]}" for name in _HARDWARE if name in detected and not given.get(name)]:
+        findings.append(Finding.info("detected", f"Detected here, and to be confirmed by you: {'; '.join(taken)}."))
     system = {name: fields[name] for name in sorted(fields) if name not in MEASUREMENT_FIELDS | _OWN_FIELDS}
     measurements = {name: fields[name] for name in MEASUREMENT_FIELDS}
-    return Description(fields["system_id"], system, measurements, fields["calibration"], findings)
+    return Description(fields["system_id"], system, measurements, fields["calibration"], mock, form, findings)
 
 
 def read_description(path: Path) -> Fields:
@@ -172,7 +184,7 @@ def _notes(path: Path | None, given: Fields, detected: Fields) -> list[Finding]:
     return findings
 
 
-def _template(missing: list[str], detected: Fields) -> str:
+def _form(missing: list[str], detected: Fields) -> str:
     lines = [f"format_version: {DESCRIPTION_FORMAT_VERSION}", "", "# Fill these in."]
     lines += [f'{name}: ""  # {_HINTS[name]}' for name in missing]
     lines += ["", "# Detected afresh each time. To correct one, remove its #."]

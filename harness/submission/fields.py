@@ -1,6 +1,5 @@
 """The fields of a system's JSON and of measurements.json, and what makes them valid."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -53,9 +52,11 @@ MEASUREMENT_FIELDS = {
     "weight_transformations": "such as quantization, or none",
 }
 
+# How the notes of a mock submission begin.
+SIMULATED_MARK = "SIMULATED:"
+
 _STATUSES = ("available", "preview", "rdi")
 _SYSTEM_TYPES = ("datacenter", "datacenter,edge", "edge,datacenter")
-_SIMULATED = re.compile(r"\bsimulated\b", re.IGNORECASE)
 
 
 def wrong_values(system: Mapping[str, Any]) -> list[str]:
@@ -66,6 +67,12 @@ def wrong_values(system: Mapping[str, Any]) -> list[str]:
         problems.append(f"status is {status!r:.40}, and must be one of {', '.join(_STATUSES)}")
     if system_type and system_type not in _SYSTEM_TYPES:
         problems.append(f"system_type is {system_type!r:.40}, and this benchmark needs 'datacenter'")
+    # The official checker multiplies them, and stops on anything else.
+    problems += [
+        f"{name} is {system[name]!r:.40}, and must be a whole number"
+        for name in ("number_of_nodes", "accelerators_per_node")
+        if system.get(name) and not str(system[name]).strip().isdecimal()
+    ]
     # Any text there, even "false", makes the official checker ask for the network division's fields.
     if system.get("is_network") not in (None, "") and str(system.get("division")).lower() != "network":
         problems.append("is_network belongs to the network division, so leave it out")
@@ -73,4 +80,5 @@ def wrong_values(system: Mapping[str, Any]) -> list[str]:
 
 
 def says_simulated(system: Mapping[str, Any]) -> bool:
-    return any(_SIMULATED.search(str(system.get(name))) for name in ("system_name", "hw_notes", "sw_notes"))
+    notes = f"{system.get('hw_notes')} {system.get('sw_notes')}"
+    return "simulated" in str(system.get("system_name")).lower() or SIMULATED_MARK in notes

@@ -34,11 +34,11 @@ def submit(request: Request, settings: Mapping[Scenario, Settings], view: Progre
     request.require_scenarios(first.rules, list(plans))
     description = request.describe(_detected_before(first))
     sources_for_scoring(first)
-    print_findings(view.console, [*description.findings, *first.notes])
+    notes = [*description.findings, *dict.fromkeys(note for plan in plans.values() for note in plan.notes)]
     if request.dry_run:
-        done = _Flow(request, view).survey(plans)
-        return Outcome(description.findings, runs=list(done.values()))
+        return Outcome(notes, runs=list(_Flow(request, view).survey(plans).values()))
 
+    print_findings(view.console, notes)
     with request.workspace.claimed():
         flow = _Flow(request, view)
         flow.survey(plans)
@@ -153,10 +153,8 @@ def _expected_length(plan: RunPlan) -> str:
 def _detected_before(plan: RunPlan) -> host.Fields:
     engine, checkpoint = plan.settings.engine, plan.inputs.checkpoint
     fields = {"system_id": plan.settings.system}
-    # An endpoint runs on a machine that we know nothing about.
-    if engine.name != "endpoint":
+    if host.runs_here(plan.settings.model_dump()):
         fields |= host.describe_host() | host.describe_software(engine.name)
-    if checkpoint is not None:
-        devices = [device for replica in plan.replicas for device in replica.devices]
-        fields |= host.describe_gpus(devices, engine.env) | describe_weights(checkpoint)
-    return fields
+        if checkpoint is not None:
+            fields |= host.describe_gpus([gpu for replica in plan.replicas for gpu in replica.devices], engine.env)
+    return fields | (describe_weights(checkpoint) if checkpoint else {})

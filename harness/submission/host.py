@@ -8,7 +8,9 @@ import platform
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -29,6 +31,11 @@ _ENGINE_PACKAGES = {
 _OTHER_PACKAGES = ("tokenrig", "mlcommons-loadgen", "triton")
 
 Fields = dict[str, str]
+
+
+def runs_here(settings: Mapping[str, Any]) -> bool:
+    """Whether this host is the whole system under test. With an endpoint or a cluster, it may be no part of it."""
+    return bool(settings["engine"]["name"] != "endpoint" and not settings["replicas"].get("ray"))
 
 
 def describe_host() -> Fields:

@@ -1,16 +1,26 @@
 """Which runs belong together in one submission."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from harness.config.layers import merge
+from harness.config.layers import flatten, merge
 from harness.config.settings import Settings
 from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord, without_secrets
 
 # These change no answer and no score, or are compared in another form. Any other setting counts.
-_UNCOMPARED = ("system", "scenario", "description", "round", "model", "dataset", "warmup", "timeouts", "tune")
+_UNCOMPARED = (
+    "system",
+    "scenario",
+    "description",
+    "round",
+    "model",
+    "dataset",
+    "warmup",
+    "timeouts",
+    "tune",
+    "ceiling",
+)
 _PACING = ("qps", "loadgen")
 
 Values = dict[str, Any]
@@ -48,7 +58,7 @@ class Identity:
 
     @classmethod
     def _of(cls, settings: Values, round_name: str, checkpoint: str | None, dataset: str | None) -> Self:
-        flat = _flatten(settings)
+        flat = flatten(settings)
         shared = {
             "round": round_name,
             "checkpoint": checkpoint or settings["model"],
@@ -71,10 +81,3 @@ def differences(ours: Values, theirs: Values) -> str:
 def software_of(record: RunRecord) -> Values:
     engine_versions = record.engines[0].get("details", {}).get("versions", {}) if record.engines else {}
     return {**record.versions, **engine_versions}
-
-
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Values:
-    flat: Values = {}
-    for key, value in values.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat

@@ -138,7 +138,7 @@ def _detected_after(record: RunRecord, sources: Sources) -> host.Fields:
         "other_software_stack": ", ".join(f"{name} {version}" for name, version in record.versions.items()),
         **({"framework": engine_versions} if engine_versions else {}),
     }
-    if software.get("platform") == platform.platform() and record.settings["engine"]["name"] != "endpoint":
+    if software.get("platform") == platform.platform() and host.runs_here(record.settings):
         fields |= host.describe_host()
     gpus = [gpu for engine in record.engines for gpu in engine.get("details", {}).get("gpus", ())]
     if len(set(gpus)) == 1:

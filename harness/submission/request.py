@@ -1,7 +1,7 @@
 """What `submit` was asked for, and the checks on it that come before any run."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.audit.accuracy import Target
@@ -46,11 +46,16 @@ class Request:
         default = self.workspace.description_file
         path = self.description_file or (default if default.exists() else None)
         try:
-            return describe(path and path.expanduser(), detected, self.division, mock=self.mock)
+            description = describe(path and path.expanduser(), detected, self.division, mock=self.mock)
         except IncompleteDescription as error:
             if path is not None:
                 raise
-            with self.workspace.claimed():
-                self.workspace.offer_description(error.template)
+            self.workspace.offer(default, error.form)
             advice = f"Fill in {default} and run this again, or give --description FILE."
-            raise IncompleteDescription(f"{error}\n{advice}", error.template) from None
+            raise IncompleteDescription(f"{error}\n{advice}", error.form) from None
+        if description.form is None:
+            return description
+        form = default.with_stem("form")
+        self.workspace.offer(form, description.form)
+        message = f"The description is placeholders. To try your own, fill in {form} and give it as --description."
+        return replace(description, findings=[*description.findings, Finding.info("system-description", message)])

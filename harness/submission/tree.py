@@ -27,7 +27,7 @@ def write_tree(
     mapping = {}
     for scenario, benchmark, scenario_folder in placements(rules, target, list(results)):
         # Only the reference model may go by the benchmark's own name.
-        name = f"simulated-{benchmark}" if record.kind == "simulated" and _is_open(description) else benchmark
+        name = f"simulated-{benchmark}" if description.mock else benchmark
         slot = Slot(folder, rules, description.system_id, name, scenario_folder)
         source = slot.source / name / IMPLEMENTATION
         if name not in mapping:
@@ -48,10 +48,6 @@ def write_tree(
         _write_json(folder / MODEL_MAPPING_FILE, mapping)
 
 
-def _is_open(description: Description) -> bool:
-    return description.system["division"] == "open"
-
-
 def _write_logs(slot: Slot, result: ScenarioResult) -> None:
     _copy(result.performance, slot.performance, DETAIL_LOG, SUMMARY_LOG, ACCURACY_LOG)
     _copy(result.accuracy, slot.accuracy, DETAIL_LOG, SUMMARY_LOG)
@@ -68,12 +64,12 @@ def _write_logs(slot: Slot, result: ScenarioResult) -> None:
 def _write_source(folder: Path) -> None:
     """The code that is running, installable as it stands, whether it came from a checkout or a wheel."""
     packages = Path(harness.__file__).parents[1]
+    # Systems are left out: a user's own may hold secrets, and the one that ran is written beside the code.
+    ignore = shutil.ignore_patterns(".*", "__pycache__", "_shipped", "systems")
     for source in (packages / "harness", packages / "quantize", SHIPPED / "configs", SHIPPED / "scenarios"):
-        for path in source.rglob("*"):
-            inside = path.relative_to(source)
-            if path.is_file() and not any(part.startswith(".") or part == "__pycache__" for part in inside.parts):
-                (folder / source.name / inside).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, folder / source.name / inside)
+        shutil.copytree(source, folder / source.name, ignore=ignore, copy_function=shutil.copyfile)
+    for path in folder.rglob("*/"):
+        path.chmod(folder.stat().st_mode)  # an installation may be read-only
     requirements = [line for line in importlib.metadata.requires("tokenrig") or () if "extra ==" not in line]
     project = (
         '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n\n'
@@ -84,7 +80,6 @@ def _write_source(folder: Path) -> None:
         'force-include = { configs = "harness/_shipped/configs", scenarios = "harness/_shipped/scenarios" }\n'
     )
     _write(folder / "pyproject.toml", project)
-    shutil.rmtree(folder / "harness" / "_shipped", ignore_errors=True)
 
 
 def _copy(run: Run, folder: Path, *names: str) -> None:

@@ -62,8 +62,11 @@ class Workspace:
     def new_run_folder(self, label: str) -> Path:
         return claim_folder(self.runs_folder, label)
 
-    def offer_description(self, template: str) -> None:
-        write_text(self.description_file, template)
+    def offer(self, path: Path, form: str) -> None:
+        """A form that is there may have been filled in."""
+        if not path.exists():
+            with self.claimed():
+                write_text(path, form)
 
     def install_tree(self, division: str, submitter: str, write: Callable[[Path], None]) -> Path | None:
         """The tree appears whole or not at all. Returns where an earlier, different one was moved."""

@@ -1,0 +1,238 @@
+import gzip
+import hashlib
+import io
+import json
+import os
+import random
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pandas
+import pytest
+
+from harness.data import download as downloading
+from harness.data import openorca
+from harness.data.acquire import FILE_NAMES
+from harness.data.conversion import calibration_rows, identify, store
+from harness.data.dataset import CALIBRATION_SHA256, OFFICIAL_SHA256, read_dataset
+from harness.data.download import download
+from harness.data.rebuild import rebuild
+from harness.errors import Fault, InputError
+from tests.support import need, tokenrig
+
+CONTENT = random.Random(0).randbytes(300_000)
+SHA256 = hashlib.sha256(CONTENT).hexdigest()
+WORDS = ["river", "stone", "why", "count", "the", "green", "under", "seven", "don\u2019t"]
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Serves `body` at any path on loopback, dropping the connection after `cut` bytes."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            httpd.starts.append(asked)
+            start, body = asked if httpd.ranges else 0, httpd.body
+            if httpd.status != 200 or start >= len(body):
+                return self.send_error(416 if httpd.status == 200 else httpd.status)
+            self.send_response(206 if start else 200)
+            if start:
+                self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+            self.send_header("Content-Length", str(len(body) - start))
+            self.end_headers()
+            return self.wfile.write(body[start:][: httpd.cut])
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(downloading, "_BACKOFF_S", 0)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        httpd.body, httpd.cut, httpd.ranges, httpd.status, httpd.starts = gzip.compress(CONTENT), None, True, 200, []
+        httpd.url = f"http://127.0.0.1:{httpd.server_port}"
+        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+        yield httpd
+        httpd.shutdown()
+
+
+def fetch(server):
+    download(f"{server.url}/f.gz", Path("f.gz"), SHA256, lambda size: None)
+    assert [path.name for path in Path().iterdir()] == ["f.gz"]
+    assert Path("f.gz").read_bytes() == server.body
+
+
+def test_a_download_resumes_after_each_dropped_connection(server):
+    server.cut = 50_000
+    fetch(server)
+    assert server.starts == list(range(0, 300_001, 50_000))
+
+
+@pytest.mark.parametrize(
+    ("earlier", "ranges", "starts"),
+    [
+        (slice(1000), True, [1000]),
+        (slice(1000), False, [1000]),
+        (slice(5, 1005), True, [1000, 0]),
+        (slice(None), True, None),
+    ],
+)
+def test_an_earlier_part_is_used_if_it_is_good(server, earlier, ranges, starts):
+    Path("f.gz.partial").write_bytes(server.body[earlier])
+    server.ranges = ranges
+    fetch(server)
+    assert server.starts == (starts or [len(server.body)])
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"body": gzip.compress(b"other")}, "unpacks to SHA-256"),
+        ({"body": b"<html>Log in</html>"}, "not a whole gzip"),
+        ({"status": 404}, "HTTP 404"),
+        ({"status": 503}, "HTTP 503"),
+        ({"cut": 10, "ranges": False}, "closed early"),
+    ],
+)
+def test_a_bad_download_never_gets_its_name(server, change, reason):
+    vars(server).update(change)
+    with pytest.raises(Fault, match=reason):
+        fetch(server)
+    assert not Path("f.gz").exists()
+    assert len(server.starts) <= 5
+
+
+def test_the_real_calibration_file_is_downloaded_verified_and_converted(server, calibration_file):
+    server.body, server.cut = calibration_file.read_bytes(), 500_000
+    assert tokenrig("data", "--url", server.url, "--calibration-only").status == 0
+    converted, original = read_dataset("calibration"), read_dataset(str(calibration_file))
+    assert (converted.source_sha256, converted.content_sha256) == (CALIBRATION_SHA256, original.content_sha256)
+
+    # The same bytes are no good as the evaluation set, and what is here is not fetched again.
+    server.cut, server.starts = None, []
+    outcome = tokenrig("data", "--url", server.url)
+    assert (outcome.status, server.starts) == (3, [0])
+    assert FILE_NAMES["openorca"] in outcome.message("fault")
+    assert not Path("data/openorca.parquet").exists()
+
+
+def test_a_copy_is_known_by_its_rows_and_nothing_is_overwritten(calibration_file):
+    frame = pandas.read_pickle(calibration_file)
+    frame.to_csv("copy.csv", sep=";", index=False, encoding="utf-8-sig")
+    Path("calibration.parquet").write_text("mine")
+    assert store(read_dataset("copy.csv"), Path()).official == "calibration"
+    assert read_dataset("calibration.parquet").source_sha256 == CALIBRATION_SHA256
+    assert Path("calibration.parquet.replaced-1").read_text() == "mine"
+
+    frame.loc[7, "output"] += "!"
+    frame.to_pickle("edited.pkl")
+    outcome = tokenrig("data", "--dataset", "edited.pkl")
+    assert (outcome.status, outcome.rules()) == (1, {"not-official"})
+    stored = read_dataset(outcome.result["files"][0]["path"])
+    assert (stored.references[7][-1], Path(stored.name).name[:7]) == ("!", "edited-")
+
+
+def test_the_recipe_fits_the_real_rows(shared_data, calibration_file):
+    frame = pandas.read_pickle(calibration_file)
+    for row in frame.itertuples():
+        assert openorca.format_prompt(row.system_prompt, row.question) == row.input
+        assert openorca.origin_of(row.id) == row.origin
+        assert openorca.text_is_kept(row.origin, row.system_prompt, row.question, row.output)
+        assert openorca.lengths_are_kept(len(row.tok_input), len(row.tok_output))
+    excluded = json.loads((shared_data / "openorca/excluded_system_prompts.json").read_text())
+    for origin, kept in [("niv", False), ("t0", False), ("cot", True), ("flan", True)]:
+        assert [openorca.text_is_kept(origin, prompt, "Q", "A") for prompt in excluded] == [kept] * 6
+    lengths = pandas.read_csv(shared_data / "openorca/lengths_24576.csv")
+    assert openorca.lengths_sha256(lengths.input_length, lengths.output_length) == openorca.LENGTHS_SHA256
+    drawn = lengths.input_length[openorca.draw_calibration_rows(len(lengths))]
+    assert drawn.tolist() == frame.tok_input_length.tolist()
+
+
+def test_llama_2s_tokenizer_gives_the_real_ids(calibration_file):
+    if "TOKENRIG_LLAMA2_TOKENIZER" not in os.environ:
+        pytest.skip("set TOKENRIG_LLAMA2_TOKENIZER to Llama 2's tokenizer.model, which may not be redistributed")
+    tokenizer = openorca.Llama2Tokenizer(os.environ["TOKENRIG_LLAMA2_TOKENIZER"])
+    frame = pandas.read_pickle(calibration_file)
+    assert tokenizer.encode_prompts(frame.system_prompt, frame.question) == frame.tok_input.tolist()
+    assert tokenizer.encode(frame.output) == frame.tok_output.tolist()
+
+
+@pytest.fixture
+def source(monkeypatch):
+    """OpenOrca's columns: 120 rows that the recipe keeps, mixed with some of each kind that it drops."""
+    import sentencepiece
+
+    need("datasets")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(Path("hf").absolute()))
+    rng = random.Random(0)
+
+    def words(count):
+        return " ".join(rng.choices(WORDS, k=count))
+
+    rows = []
+    for number in range(120):
+        origin = ("t0", "niv", "flan", "cot")[number % 4]
+        system_prompt = "" if origin == "cot" else "Be brief."
+        row = {"id": f"{origin}.{number}", "system_prompt": system_prompt, "question": words(9), "response": words(12)}
+        spoiled = [
+            {"question": "naïve"},
+            {"response": "日本"},
+            {"question": words(1100)},
+            {"response": words(1100)},
+            {"response": None},
+            {"response": ""},
+            {"id": "niv.0", "system_prompt": ""},
+        ]
+        rows += [{**row, "kept": True}, {**row, **spoiled[number % 7], "kept": False}]
+    frame = pandas.DataFrame(rows)
+    frame.to_parquet("orca [1].parquet")
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(frame.question[::2]), model_writer=model, vocab_size=26, minloglevel=2
+    )
+    Path("tokenizer.model").write_bytes(model.getvalue())
+    return frame
+
+
+def test_a_rebuild_draws_what_pandas_would(source):
+    outcome = tokenrig("data", "--rebuild", "--source", "orca [1].parquet", "--model", ".", "--samples", 40)
+    assert (outcome.status, outcome.rules()) == (1, {"not-official"})
+    rebuilt, calibration = (read_dataset(file["path"]) for file in outcome.result["files"])
+    kept = source[source.kept]
+    groups = kept.groupby(kept.id.str.split(".").str[0])
+    expected = pandas.concat(group.sample(n=10, random_state=1337) for _, group in groups)
+    assert (rebuilt.questions, rebuilt.references) == (expected.question.tolist(), expected.response.tolist())
+    assert calibration.questions == expected.sample(n=40, random_state=12345).question.tolist()
+    assert (rebuilt.llama2_ids[0][:2], rebuilt.llama2_ids[0][-1]) == ([1, 1], 29871)
+    assert sorted(path.suffix for path in Path("data").iterdir()) == ["", ".parquet", ".parquet"]
+
+
+def test_a_rebuild_is_official_only_if_every_mark_fits(source, monkeypatch):
+    tokenizer = openorca.Llama2Tokenizer("tokenizer.model")
+    with pytest.raises(InputError, match="30 of cot"):
+        rebuild("orca [1].parquet", tokenizer, 124, Path(), lambda *_: None)
+    dataset = rebuild("orca [1].parquet", tokenizer, 40, Path(), lambda *_: None)
+    reference_tokens = [len(ids) for ids in tokenizer.encode(dataset.references)]
+    monkeypatch.setattr(openorca, "ROWS", 40)
+    monkeypatch.setattr(openorca, "CALIBRATION_ROWS", 4)
+    monkeypatch.setattr(openorca, "CALIBRATION_CONTENT_SHA256", calibration_rows(dataset).content_sha256)
+    monkeypatch.setattr(
+        openorca, "LENGTHS_SHA256", openorca.lengths_sha256(dataset.llama2_ids.lengths, reference_tokens)
+    )
+    assert read_dataset(str(store(dataset, Path(), tokenizer).path)).source_sha256 == OFFICIAL_SHA256
+    assert "give --model" in identify(dataset, None)[1]
+
+    drawn = openorca.draw_calibration_rows(40)
+    other = next(row for row in range(40) if row not in drawn)
+    for column, row, reason in [
+        ("references", drawn[0], "calibration rows"),
+        ("references", other, "lengths"),
+        ("questions", other, f"ids of row {other}"),
+    ]:
+        texts = [text + " stone" * (number == row) for number, text in enumerate(getattr(dataset, column))]
+        official, evidence = identify(replace(dataset, **{column: texts}), tokenizer)
+        assert official is None
+        assert reason in evidence

@@ -1,0 +1,128 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.data.checkpoint import Checkpoint
+from harness.data.dataset import CALIBRATION_SHA256
+from harness.errors import InputError
+from harness.rules.rounds import load_round
+from harness.submission import host
+from harness.submission.description import describe, describe_weights, read_description
+from harness.submission.request import Request
+from harness.submission.workspace import Workspace
+from tests.submission.fixture import FIELDS
+
+
+def closed_request():
+    return Request(
+        workspace=Workspace(Path("out")),
+        division="closed",
+        target="99.9",
+        description_file=None,
+        mock=False,
+        dry_run=False,
+    )
+
+
+def test_all_that_is_left_to_the_user_is_listed_at_once_with_a_form_to_fill_in():
+    detected = host.describe_host() | host.describe_software("transformers")
+    assert int(detected["host_processor_core_count"]) >= 1
+    with pytest.raises(InputError) as refusal:
+        closed_request().describe(detected)
+    listed = set(re.findall(r"^  (\w+):", str(refusal.value), re.MULTILINE))
+    assert {"submitter", "cooling", "accelerator_model_name", "weight_data_types", "calibration"} <= listed
+    assert not listed & set(detected)
+
+    form = Path("out/runs/description.yaml")
+    form.write_text(re.sub(r'^(\w+): ""', lambda m: f"{m[1]}: {FIELDS[m[1]]}", form.read_text(), flags=re.MULTILINE))
+    system = closed_request().describe(detected).system
+    assert (system["submitter"], system["framework"]) == ("Fixture", detected["framework"])
+
+
+def test_wrong_values_are_listed_together():
+    Path("d.yaml").write_text("submitter: ../up\nstatus: soon\ndivision: open\ncoolin: air\n")
+    with pytest.raises(InputError) as refusal:
+        describe(Path("d.yaml"), {**FIELDS, "cooling": ""}, "closed")
+    for part in ("names a folder", "status is 'soon'", "--division is closed", "Did you mean cooling?"):
+        assert part in str(refusal.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_values_are_kept_as_typed(encoding):
+    text = "Retraining: No\r\n\r\nOperating System: 22.10\r\naccelerator on-chip memories: 0\r\nSTATUS: Available\r\n"
+    Path("d.yaml").write_bytes(text.encode(encoding))
+    assert read_description(Path("d.yaml")) == {
+        "retraining": "No",
+        "operating_system": "22.10",
+        "accelerator_on-chip_memories": "0",
+        "status": "available",
+    }
+
+
+def test_a_published_systems_json_serves_as_a_description(shared_data):
+    for path in shared_data.glob("published/*/closed/*/systems/*.json"):
+        published = json.loads(path.read_text())
+        system = describe(path, FIELDS, "closed").system
+        assert system == {name: str(value).strip() or system[name] for name, value in published.items()}
+
+
+@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@given(st.text(st.sampled_from('ab:,"{}[] \n\t-?&*!|#~é'), max_size=30))
+def test_any_text_is_read_or_refused(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "description.yaml"
+    path.write_text(text)
+    try:
+        assert all(isinstance(value, str) for value in read_description(path).values())
+    except InputError as error:
+        assert str(path) in str(error)
+
+
+def test_weights_are_described_only_from_evidence(tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text('{"torch_dtype": "float16"}')
+    assert describe_weights(Checkpoint("llama", tmp_path))["weight_data_types"] == "fp16"
+    config.write_text('{"torch_dtype": "float16", "quantization_config": {}}')
+    checkpoint = Checkpoint("llama-fp8", tmp_path)
+    assert describe_weights(checkpoint) == {}
+
+    counts = {"rows": 1, "tokens": 1, "source_bytes": 2, "quantized_bytes": 1, "agreement": 1, "passed": True}
+    rows = {"dataset_rows": 1000, "samples": 512, "max_length": 1024, "tokens": 1}
+    manifest = {
+        "format_version": 1,
+        "created_at": "2026-01-01T00:00:00Z",
+        "source": {"name": "llama", "fingerprint": "0", "dtype": "float16"},
+        "recipe": "fp8",
+        "method": "Static scales.",
+        "weight_dtype": "fp8",
+        "activation_dtype": None,
+        "kv_cache_dtype": None,
+        "settings": {},
+        "calibration": {"dataset": "c.parquet", "source_sha256": CALIBRATION_SHA256, "ids_sha256": "0", **rows},
+        "fingerprint": checkpoint.fingerprint,
+        "audit": {**counts, "source_perplexity": None, "perplexity": None},
+        "versions": {},
+        "hardware": "",
+        "peak_memory_bytes": 0,
+    }
+    (tmp_path / "tokenrig_manifest.json").write_text(json.dumps(manifest))
+    fields = describe_weights(checkpoint)
+    assert (fields["starting_weights_filename"], fields["weight_data_types"]) == ("llama", "fp8")
+    assert "512 rows of MLPerf's calibration set" in fields["calibration"]
+
+
+@pytest.mark.parametrize(
+    ("round_name", "scenarios", "lacking"),
+    [
+        ("v6.1", ["offline"], "Server or Interactive"),
+        ("v6.1", ["server"], "Offline"),
+        ("v5.0", ["interactive"], "Offline"),
+        ("v4.1", ["offline"], "Server"),
+    ],
+)
+def test_the_closed_division_needs_its_scenarios(round_name, scenarios, lacking):
+    with pytest.raises(InputError, match=f"also needs {lacking}\\."):
+        closed_request().require_scenarios(load_round(round_name), scenarios)
