@@ -1,7 +1,14 @@
+import os
+import signal
+
 import pytest
 
 from harness.errors import Fault, InputError
 from harness.folders import replacing_folder
+from harness.replicas.child import Child
+from harness.reporting.console import make_console
+from harness.reporting.progress import ProgressView
+from quantize import supervise
 from quantize.extension_lock import compiling
 from quantize.workspace import Workspace
 
@@ -54,3 +61,16 @@ def test_the_lock_of_a_killed_compilation_is_cleared(tmp_path, monkeypatch):
 
     with compiling(tmp_path):
         assert not stale.exists()
+
+
+def test_a_worker_that_does_nothing_is_given_up_on(workspace, monkeypatch):
+    monkeypatch.setattr(supervise, "STALL_S", 1)
+    workspace.folder.mkdir()
+    worker = Child("quantize.worker", b"", workspace.log)
+    os.kill(worker.pid, signal.SIGSTOP)
+
+    try:
+        with pytest.raises(Fault, match="done nothing for 1 s"):
+            supervise._watch(worker, workspace, ProgressView(make_console(stderr=True)))
+    finally:
+        worker.stop()
