@@ -15,7 +15,7 @@ loadgen:
 warmup:
   samples: 2
 offline:
-  samples: 32
+  samples: 24
 server:
   samples: 16
   warmup: {rate_factor: 0.5}

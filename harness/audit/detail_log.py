@@ -31,7 +31,8 @@ class DetailLog:
 
     def number(self, key: str) -> float | None:
         value = self.values.get(key)
-        return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+        # LoadGen's numbers fit 64 bits; NaN fails this comparison too.
+        return value if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 2**62 else None
 
     @property
     def seeds(self) -> Seeds | None:

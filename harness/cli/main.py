@@ -1,5 +1,6 @@
 """The entry point. It imports almost nothing until signals are handled."""
 
+import io
 import signal
 import sys
 import traceback
@@ -17,6 +18,8 @@ def main() -> None:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
             signal.signal(number, _interrupt)
     keep_libraries_private()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path or prompt must not crash an ASCII terminal
     as_json = "--json" in sys.argv[1:] and "--help" not in sys.argv[1:]
     try:
         from harness.cli import app, output

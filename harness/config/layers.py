@@ -135,7 +135,7 @@ def _system_files(system: str) -> tuple[str, list[_Layer]]:
         seen.add(path.resolve())
         values = read_yaml(path)
         version = values.pop("format_version", SYSTEM_FORMAT_VERSION)
-        if version != SYSTEM_FORMAT_VERSION:
+        if str(version) != str(SYSTEM_FORMAT_VERSION):
             raise InputError(
                 f"{path} has format_version {version!r}; this tokenrig reads {SYSTEM_FORMAT_VERSION}. Upgrade it."
             )

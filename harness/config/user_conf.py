@@ -40,7 +40,10 @@ def read_user_conf(path: Path, scenario: Scenario, rules: Round) -> list[tuple[i
     fixed = _fixed_values(rules)
     entries: dict[tuple[str, int], _Entry] = {}
     other_models = set()
-    for line, text in enumerate(read_text(path).split("\n"), 1):
+    content = read_text(path)
+    if not content.strip():
+        raise InputError(f"{path} is empty.")
+    for line, text in enumerate(content.split("\n"), 1):
         text = text.partition("#")[0].strip()
         if not text:
             continue

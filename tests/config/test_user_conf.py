@@ -67,6 +67,11 @@ def test_a_file_for_other_models_only_is_an_error():
         read("gptj.Server.target_qps = 5")
 
 
+def test_an_empty_file_is_an_error():
+    with pytest.raises(InputError, match="is empty"):
+        read("")
+
+
 def test_a_missing_file_is_an_error():
     with pytest.raises(InputError, match=r"Cannot read absent\.conf"):
         resolve(Choices("instant", Path("absent.conf")), "server")

@@ -156,6 +156,11 @@ def test_the_sample_count_is_known_beforehand(scenario, qps, count):
     assert plan.loadgen_spec(qps).sample_count == count
 
 
+def test_accents_do_not_crash_an_ascii_terminal():
+    command = [*COMMAND, "run", "server", "--system", "instant", "--set", "description=Café", "--dry-run"]
+    assert b"Caf\\xe9" in subprocess.check_output(command, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+
+
 def test_a_dry_run_needs_no_model_dataset_or_gpu(tmp_path):
     outcome = tokenrig("run", "server", "--system", "mi300x_x8", "--qps", 80, "--dry-run")
     loadgen, engine = outcome.result["loadgen"], outcome.result["engine"]
