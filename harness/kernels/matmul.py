@@ -34,6 +34,8 @@ def tiling_for(x: torch.Tensor) -> MatmulTiling:
     if not fp8.is_hopper(x):
         # Fits the 64 KiB of shared memory of an MI300X compute unit.
         return MatmulTiling(128, 128, depth, warps=4, stages=2, flatten=False)
+    if x.element_size() > 1:
+        return MatmulTiling(128, 128, depth, warps=8, stages=4)
     if x.shape[0] <= 64:
         return MatmulTiling(64, 64, 2 * depth, warps=4, stages=6)
     return MatmulTiling(depth=depth)

@@ -68,7 +68,6 @@ def workbench(model: str, gpu: Gpu) -> Workbench:
 def run_bench(
     gpu: Gpu, model: str, rows: Sequence[int], seconds: float, progress: Callable[[Measurement], None]
 ) -> dict[str, Any]:
-    """The whole report. A floor is the longer of a case's bytes and its arithmetic at the measured ceilings."""
     bench = workbench(model, gpu)
     torch.manual_seed(0)
     with torch.inference_mode():
@@ -77,12 +76,19 @@ def run_bench(
         del source
         cases = bench.cases(rows, SEQUENCE_COUNTS)
         measurements, findings = measure(cases, lambda calls: sustained_us(calls, seconds), progress)
+    return make_report(gpu.name, model, bytes_per_us, measurements, findings)
+
+
+def make_report(
+    gpu: str, model: str, bytes_per_us: float, measurements: list[Measurement], findings: list[Finding]
+) -> dict[str, Any]:
+    """A floor is the longer of a case's bytes and its arithmetic, at the best rates that this run saw."""
     rates = [m.flops / t.us for m in measurements for t in m.timings.values() if t.correct and m.flops]
     flops_per_us = max(rates, default=1.0)
     return {
         "format_version": FORMAT_VERSION,
         "passed": not has_errors(findings),
-        "gpu": gpu.name,
+        "gpu": gpu,
         "model": model,
         "versions": {name: _version(name) for name in ("torch", "triton", "vllm")},
         "copy_tb_per_second": round(bytes_per_us / 1e6, 3),

@@ -1,0 +1,76 @@
+"""Each kernel compiles for each GPU at Llama-2-70B's shapes. `test_without_gpu.py` runs this file."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
+
+from harness.kernels import fp8, matmul, rowwise
+from harness.kernels.decode_attention import decode_attention
+from harness.kernels.prefill_attention import prefill_attention
+
+GPUS = {
+    "gfx942": SimpleNamespace(
+        target=GPUTarget("hip", "gfx942", 64), fp8=torch.float8_e4m3fnuz, shared_bytes=65536, code="amdgcn"
+    ),
+    "sm_90": SimpleNamespace(
+        target=GPUTarget("cuda", 90, 32), fp8=torch.float8_e4m3fn, shared_bytes=232448, code="ptx"
+    ),
+}
+BF16 = torch.bfloat16
+
+
+def blank(*shape, dtype=BF16):
+    return torch.empty(shape, dtype=dtype)
+
+
+def ints(*shape):
+    return blank(*shape, dtype=torch.int32)
+
+
+def paged(e4m3):
+    return blank(4, 10240), blank(4, 8, 16, 256, dtype=e4m3), ints(4, 128), ints(4)
+
+
+LAUNCHES = {
+    "decode": lambda e4m3: decode_attention(*paged(e4m3), blank(4, 8192, dtype=e4m3), 0.1, 0.1),
+    "prefill": lambda e4m3: prefill_attention(*paged(e4m3), ints(5), ints(4, 2), blank(4, 8192, dtype=e4m3), 0.1, 0.1),
+    "matmul": lambda e4m3: matmul.matmul(blank(2048, 8192, dtype=e4m3), blank(8192, 8192, dtype=e4m3), 0.1, BF16),
+    "matmul_swiglu": lambda e4m3: matmul.matmul_swiglu(
+        blank(2048, 8192, dtype=e4m3), blank(57344, 8192, dtype=e4m3), 0.1, 0.1, e4m3
+    ),
+    "matmul_glu": lambda _: matmul.matmul_glu(
+        *(blank(*shape, dtype=torch.float16) for shape in [(1024, 256), (21568, 256), (21568,), (1024, 21568)])
+    ),
+    "add_norm": lambda e4m3: rowwise.add_norm(blank(4, 8192), blank(4, 8192), blank(8192), 1e-5, 0.1, e4m3),
+    "swiglu": lambda e4m3: rowwise.swiglu(blank(4, 57344), 0.1, e4m3),
+    "quantize": lambda e4m3: fp8.quantize(blank(4, 8192), 0.1, e4m3),
+    "rope_and_cache": lambda e4m3: rowwise.rope_and_cache(
+        blank(4, 10240), ints(4).long(), blank(4096, 128), ints(4).long(), paged(e4m3)[1], 0.1, 0.1
+    ),
+}
+
+
+@pytest.mark.parametrize("kernel", LAUNCHES)
+@pytest.mark.parametrize("name", GPUS)
+def test_compiles_and_fits(name, kernel, monkeypatch):
+    gpu, compiled, launch = GPUS[name], [], JITFunction.run
+    driver = SimpleNamespace(
+        get_current_target=lambda: gpu.target, get_current_device=lambda: name, get_current_stream=lambda _: 0
+    )
+    triton.runtime.driver.set_active(driver)
+    monkeypatch.setattr(fp8, "is_hopper", lambda _: name == "sm_90")
+    monkeypatch.setattr(
+        JITFunction, "run", lambda *args, **kwargs: compiled.append(launch(*args, **{**kwargs, "warmup": True}))
+    )
+    LAUNCHES[kernel](gpu.fp8)
+
+    assert compiled
+    assert all(binary.metadata.shared <= gpu.shared_bytes for binary in compiled)
+    if kernel in ("decode", "prefill") or kernel.startswith("matmul"):
+        assert ("v_mfma" if name == "gfx942" else "mma") in compiled[0].asm[gpu.code]
+    if name == "gfx942" and kernel != "matmul_glu":
+        assert "f8E4M3FNUZ" in compiled[0].asm["ttgir"]

@@ -1,0 +1,104 @@
+"""Our scheduler in the real vLLM, on a tiny random model. `test_without_gpu.py` runs this file."""
+
+import inspect
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from vllm import EngineArgs, LLMEngine, ModelRegistry, SamplingParams
+from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
+from vllm.model_executor.models.llama import LlamaForCausalLM
+from vllm.v1.request import Request
+
+from harness.data.lengths import openorca_lengths
+from harness.kernels.plugin import install
+
+STEP_ROWS = [8, 16, 32, 48, 64]
+LENGTHS = openorca_lengths(80)
+PROMPT_TOKENS, ANSWER_TOKENS = LENGTHS.prompt_tokens // 8, LENGTHS.answer_tokens // 6 + 1
+CONFIG = {
+    "architectures": ["LlamaForCausalLM"], "model_type": "llama", "hidden_size": 64, "intermediate_size": 64,
+    "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 128,
+}  # fmt: skip
+
+
+def guarded(request, name):
+    """A rehearsal forces each answer's length through max_tokens."""
+    if name in ("max_tokens", "sampling_params"):
+        assert not inspect.currentframe().f_back.f_globals["__name__"].startswith("harness.")
+    return object.__getattribute__(request, name)
+
+
+def random_weights(loader, model, config):
+    torch.manual_seed(0)
+    for parameter in model.parameters():
+        parameter.data.normal_(0, 0.3)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)  # spares vLLM a child process
+    Request.__getattribute__ = guarded
+    DummyModelLoader.load_weights = random_weights
+
+    def run(schedule, overlapped=False):
+        options = {
+            "model": str(folder), "load_format": "dummy", "dtype": "float32", "skip_tokenizer_init": True,
+            "enable_prefix_caching": False, "max_model_len": 320, "max_num_seqs": 64, "block_size": 32,
+            "max_num_batched_tokens": 64, "kv_cache_memory_bytes": 1 << 24, "num_gpu_blocks_override": 90,
+            "async_scheduling": overlapped, "enforce_eager": True, "distributed_executor_backend": "uni",
+        }  # fmt: skip
+        if schedule is not None:
+            install({"schedule": {"step_rows": STEP_ROWS, "headroom_tokens": 24, **schedule}}, options)
+        return drain(LLMEngine.from_engine_args(EngineArgs(**options)))
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def stock(run):
+    return run(None)
+
+
+def drain(engine):
+    scheduler = engine.engine_core.engine_core.scheduler
+    schedule, seen = scheduler.schedule, SimpleNamespace(rows=[], held_back=0, answers={})
+
+    def watched(*args, **kwargs):
+        ready = {request.request_id for request in scheduler.running if not request.is_prefill_chunk}
+        step = schedule(*args, **kwargs)
+        seen.rows.append(step.total_num_scheduled_tokens)
+        seen.held_back += len(ready.difference(step.num_scheduled_tokens))
+        return step
+
+    scheduler.schedule = watched
+    rng = np.random.default_rng(0)
+    for i, (prompt, answer) in enumerate(zip(PROMPT_TOKENS, ANSWER_TOKENS, strict=True)):
+        sampling = SamplingParams(temperature=0, max_tokens=int(answer), ignore_eos=True, detokenize=False)
+        engine.add_request(str(i), {"prompt_token_ids": rng.integers(3, 128, prompt).tolist()}, sampling)
+    requests = list(scheduler.requests.values())
+    while engine.has_unfinished_requests():
+        seen.answers |= {output.request_id: output.outputs[0].token_ids for output in engine.step()}
+        assert len(seen.rows) < 5000
+    seen.preemptions = sum(request.num_preemptions for request in requests)
+    seen.filled = np.mean([rows in STEP_ROWS for rows in seen.rows if rows >= min(STEP_ROWS)])
+    return seen
+
+
+@pytest.mark.parametrize("overlapped", [False, True])
+def test_offline_fills_tiles_without_preempting_and_keeps_the_answers(run, stock, overlapped):
+    tuned = run({"defer_decodes": True}, overlapped)
+    assert tuned.preemptions == 0 < stock.preemptions
+    assert stock.filled < 0.7 < 0.9 < tuned.filled
+    assert tuned.answers == stock.answers
+    assert len({token for answer in stock.answers.values() for token in answer}) > 20
+
+
+def test_server_never_holds_a_decode_back(run, stock):
+    tuned = run({})
+    assert tuned.held_back == 0
+    assert tuned.answers == stock.answers

@@ -1,0 +1,93 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from rich.console import Console
+
+from harness.cli.bench_kernels import print_report
+from harness.kernels.bench.advice import Measurement, Timing, recommend
+from harness.kernels.bench.cases import Case, Contender
+from harness.kernels.bench.measure import make_report, measure
+from harness.kernels.settings import PluginSettings
+
+
+def timed(kernel, rows=64, wrong=(), **us):
+    timings = {name: Timing(time, 0.001, name not in wrong) for name, time in us.items()}
+    return Measurement(kernel, rows, 1, 1, "cutlass" if "cutlass" in us else "stock", timings)
+
+
+def wins(*kernels):
+    return [timed(kernel, stock=10, triton=5) for kernel in kernels]
+
+
+def test_each_row_count_gets_its_fastest_correct_library():
+    advice = recommend(
+        [
+            *wins("add_norm", "rope_and_cache"),
+            timed("qkv", 64, cutlass=100, triton=99.5),  # within noise
+            timed("qkv", 512, cutlass=100, blaslt=90, triton=50, wrong=["triton"]),
+            timed("qkv", 1024, cutlass=100, blaslt=90, triton=95),
+            timed("qkv", 2048, cutlass=100, blaslt=90, triton=80),
+        ]
+    )
+    assert advice["matmul"]["qkv"] == [[1, "cutlass"], [65, "blaslt"], [1025, "triton"]]
+    assert PluginSettings.model_validate(advice).fusion
+
+
+@pytest.mark.parametrize(
+    ("another", "on"),
+    [
+        (timed("prefill_attention", stock=5, triton=6), True),
+        (timed("prefill_attention", stock=5, triton=4, wrong=["triton"]), False),
+        (timed("decode_attention", 16, stock=5, triton=6), False),
+        (timed("decode_attention", 16, triton=6), False),
+    ],
+)
+def test_attention_must_be_right_and_win_every_step(another, on):
+    assert recommend([*wins("decode_attention", "mixed_attention"), another])["attention"] is on
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        timed("add_norm", stock=5, triton=50),
+        timed("add_norm", stock=5, triton=1, wrong=["triton"]),
+        timed("add_norm", stock=5),
+        timed("add_norm", triton=1),
+    ],
+)
+def test_fusion_stays_off_when_slower_wrong_or_not_compared(norm):
+    assert recommend([norm, *wins("rope_and_cache")]) == {"attention": False, "fusion": False}
+
+
+@pytest.mark.parametrize("error", [0.5, float("nan")])
+def test_a_wrong_kernel_is_an_error(error):
+    contenders = {"triton": Contender(lambda: lambda: torch.tensor(error), tolerance=0.01)}
+    case = Case("add_norm", 4, 1 << 30, 0, "stock", contenders, float)
+    _, findings = measure([case], lambda calls: 1.0, lambda measurement: None)
+    assert [(finding.rule, finding.severity) for finding in findings] == [("kernel-error", "error")]
+
+
+def test_the_report_shows_floors_gains_and_settings():
+    decode = Measurement("decode_attention", 8, 8_000_000, 1, "stock", wins("any")[0].timings)
+    alone = Measurement("qkv", 8, 1, 10**9, "cutlass", {"triton": Timing(4, 0.001, True)})
+    console = Console(record=True, width=120)
+    print_report(console, make_report("A GPU", "llama2-70b", 4e6, [decode, alone], []))
+    lines = [" ".join(line.split()) for line in console.export_text().splitlines()]
+    assert "decode_attention 8 2.0 10.0 5.0 0.0010 triton 2.00x" in lines
+    assert "qkv 8 4.0 - 4.0 0.0010 - -" in lines
+    assert "plugin: {attention: true, fusion: false}" in lines
+
+
+def test_without_a_gpu_the_command_says_what_it_needs():
+    result = subprocess.run(
+        [sys.executable, "-m", "harness", "bench", "kernels", "--json"],
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 2
+    assert "sees no GPU" in json.loads(result.stdout)["findings"][0]["message"]
