@@ -1,6 +1,7 @@
 """How close `search` lands to the true limit, on simulated engines. Writes results/search_*.json beside this file.
 
 Usage: python -m benchmarks.search virtual     (6 seeds in virtual time; about 6 minutes)
+       python -m benchmarks.search budget      (the same with a budget of 30 minutes for each search)
        python -m benchmarks.search loadgen     (3 seeds through the command and LoadGen; about 25 minutes)
 
 The true limit comes from a sweep of full-length tests, upwards from 1% under the answer in steps of 1%: it is the
@@ -23,7 +24,7 @@ import yaml
 
 from benchmarks.search_virtual import RULES, VirtualRig
 from harness.tuning.ladder import Probe
-from harness.tuning.rate_finder import climb, ladder_under, measure_offline
+from harness.tuning.rate_finder import climb, ladder_under, measure_offline, safe_qps
 
 _MI300X_LIKE = {"overhead_ms": 22, "weight_read_ms": 17, "compute_us_per_token": 157, "kv_read_us_per_token": 0.055}
 _FASTER = {"overhead_ms": 3, "weight_read_ms": 17, "compute_us_per_token": 105, "kv_read_us_per_token": 0.04}
@@ -44,6 +45,7 @@ MODELS: dict[str, tuple[Any, int, dict[str, Any]]] = {
         {"max_num_seqs": 128, "max_num_batched_tokens": 1024, "cost": {**_MI300X_LIKE, "overhead_ms": 4}},
     ),
 }
+_BUDGETS_S = {"virtual": float("inf"), "budget": 1800}
 _VIRTUAL_SEEDS = range(100, 106)
 # LoadGen's seeds come with the round.
 _ROUNDS = ("v5.1", "v6.0", "v6.1")
@@ -87,14 +89,14 @@ def search_virtually(model: str, seed: int, budget_s: float = float("inf")) -> t
     ladder = ladder_under(measure_offline(rig, budget_s) or 0, scenario, rig)
     climb(rig, ladder, probes.append, deadline_s=budget_s)
     assert ladder.best is not None
-    return rig, ladder.best.qps, probes
+    return rig, safe_qps(ladder.best, rig), probes
 
 
-def virtual() -> list[dict[str, Any]]:
+def virtual(budget_s: float) -> list[dict[str, Any]]:
     rows = []
     for seed in _VIRTUAL_SEEDS:
         for model in MODELS:
-            rig, qps, probes = search_virtually(model, seed)
+            rig, qps, probes = search_virtually(model, seed, budget_s)
             rows.append(row(model, seed, qps, probes, sweep(qps, rig.passes), rig.sample_count(qps) / qps))
     return rows
 
@@ -120,8 +122,8 @@ def tokenrig(system: Path, *arguments: object) -> Any:
 
 def main(kind: str) -> None:
     start_s = time.monotonic()
-    if kind == "virtual":
-        rows = virtual()
+    if kind in _BUDGETS_S:
+        rows = virtual(_BUDGETS_S[kind])
     else:
         with ThreadPoolExecutor() as pool:  # the engines mostly sleep
             rows = [row for rows in pool.map(through_loadgen, _LOADGEN_MODELS) for row in rows]
@@ -133,6 +135,6 @@ def main(kind: str) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] not in (["virtual"], ["loadgen"]):
+    if sys.argv[1:] not in (["virtual"], ["budget"], ["loadgen"]):
         raise SystemExit(__doc__)
     main(sys.argv[1])

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from harness.config.settings import MIN_QPS
 from harness.loadgen.supervise import Trace
 from harness.rules.rounds import LatencyLimits
 from harness.tuning.ladder import LEAST_SHARE, Ladder, Probe
@@ -19,6 +20,7 @@ OFFLINE_SAMPLES_A_REPLICA = 6144
 # stride, in rungs, cover most of that.
 _OPENINGS = {"server": (0.9, 8), "interactive": (0.75, 16)}
 _OFFLINE_BUDGET_SHARE = 0.25
+_MARGIN_A_DOUBLING, _MAX_MARGIN = 0.02, 0.1
 _OUT_OF_TIME = "The budget ran out."
 
 
@@ -106,6 +108,12 @@ def climb(
             looked_long.add(probe.qps)
         if ladder.best is None and is_hopeless(probe, rig):
             return
+
+
+def safe_qps(probe: Probe, rig: Rig) -> float:
+    """The rate to run on the strength of a pass. The part of the test that it skipped may hold a worse burst."""
+    doublings = 0 if probe.complete else math.log2(rig.sample_count(probe.qps) / probe.samples)
+    return max(float(f"{probe.qps * (1 - min(_MARGIN_A_DOUBLING * doublings, _MAX_MARGIN)):.4g}"), MIN_QPS)
 
 
 def is_hopeless(probe: Probe, rig: Rig) -> bool:

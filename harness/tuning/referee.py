@@ -65,7 +65,7 @@ class Referee:
                 return Ruling(
                     False,
                     f"{name} was over {limit_ms:g} ms for {misses:,} of the first {progress.issued:,} samples, "
-                    f"and all {self._count:,} may have {self._allowed:,}",
+                    f"and the search allows {self._allowed:,} in all {self._count:,}",
                 )
         is_cut = progress.elapsed_s >= self._cut_s
         may_pass = progress.issued >= self._least_samples

@@ -16,7 +16,7 @@ from harness.runs.folder import claim_folder
 from harness.runs.plan import prepare
 from harness.runs.session import Session
 from harness.tuning.ladder import Ladder, Probe
-from harness.tuning.rate_finder import climb, is_hopeless, ladder_near, ladder_under, measure_offline
+from harness.tuning.rate_finder import climb, is_hopeless, ladder_near, ladder_under, measure_offline, safe_qps
 from harness.tuning.rig import LoadgenRig
 from harness.tuning.search_record import SearchRecord
 from harness.tuning.system_file import SystemFile
@@ -105,17 +105,18 @@ class Search:
     def _conclude(self, rig: LoadgenRig, ladder: Ladder | None) -> None:
         record, best = self.record, ladder.best if ladder else None
         if ladder is not None and best is not None:
-            record.qps, record.confirmed = best.qps, _is_full_length(best, rig)
+            record.qps, record.confirmed = safe_qps(best, rig), _is_full_length(best, rig)
+            record.best_probe = best.folder
             record.findings = self._caveats(ladder, best)
             proof = "A full-length test passed at it." if record.confirmed else "No full-length test has confirmed it."
             comment = f"tokenrig search set the {record.scenario} rate ({KIND_LABELS[record.kind]}). {proof}"
-            record.findings += self._system_file.write(self.folder, {record.scenario: {"qps": best.qps}}, comment)
+            record.findings += self._system_file.write(self.folder, {record.scenario: {"qps": record.qps}}, comment)
         else:
             record.findings = [Finding.error("no-rate", self._why_none_passed(rig))]
-        failed = [probe for probe in record.probes if not probe.passed and probe.qps > (record.qps or 0)]
+        failed = [probe for probe in record.probes if not probe.passed and probe.qps > (best.qps if best else 0)]
         if failed and (nearest := min(failed, key=lambda probe: probe.qps)).folder:
             record.findings += [
-                Finding.info(finding.rule, f"At {nearest.qps:,g} queries/s: {finding.message}")
+                Finding.info(finding.rule, f"{finding.message} (At {nearest.qps:,g} queries/s, which failed.)")
                 for finding in rig.records[nearest.folder].findings
                 if finding.rule.startswith(RULE_PREFIX)
             ]
@@ -125,9 +126,10 @@ class Search:
     def _caveats(self, ladder: Ladder, best: Probe) -> list[Finding]:
         findings = []
         if not self.record.confirmed:
+            lowered = "" if best.complete else ", so the answer is set lower for safety"
             message = (
-                f"{best.qps:,g} queries/s passed a probe of {best.samples:,} samples, and a full-length test may "
-                "still fail. --confirm runs one."
+                f"{best.qps:,g} queries/s passed a probe of only {best.samples:,} samples{lowered}. A full-length "
+                "test may still fail; --confirm runs one."
             )
             findings.append(Finding.warning("unconfirmed", message))
         if ladder.is_at_top and not self.record.probes[-1].confirmation:

@@ -28,11 +28,9 @@ class SearchRecord(BaseModel):
     # The answer, once the search has finished; and whether a full-length test passed at it.
     qps: float | None = None
     confirmed: bool = False
+    # The folder of the probe that the answer rests on.
+    best_probe: str | None = None
     findings: list[Finding] = Field(default_factory=list)
-
-    @property
-    def answer_probe(self) -> Probe | None:
-        return next((probe for probe in reversed(self.probes) if probe.passed and probe.qps == self.qps), None)
 
     def write(self, folder: Path) -> None:
         write_text(folder / SEARCH_FILE, self.model_dump_json(indent=2) + "\n")

@@ -31,7 +31,8 @@ class Trial(BaseModel):
     status: Literal["unfinished", "scored", "failed"] = "unfinished"
     # Tokens a second in Offline; otherwise the highest rate that passed.
     score: float | None = None
-    samples_per_second: float | None = None
+    # The target rate for a full-length run with these settings.
+    qps: float | None = None
     cause: str | None = None
     duration_s: float = 0
     folder: str

@@ -23,7 +23,7 @@ from harness.runs.plan import RunPlan, prepare
 from harness.runs.record import without_secrets
 from harness.runs.session import Session
 from harness.tuning.ladder import Probe
-from harness.tuning.rate_finder import climb, ladder_near, ladder_under, measure_offline
+from harness.tuning.rate_finder import climb, ladder_near, ladder_under, measure_offline, safe_qps
 from harness.tuning.rig import LoadgenRig
 from harness.tuning.space import tuning_space
 from harness.tuning.study import STUDY_FILE, Changes, Study, Trial, next_changes, read_study
@@ -33,10 +33,8 @@ _LOCK_FILE = ".study"
 _OFFLINE_SAMPLES_A_REPLICA = 4096
 # A trial gets this many, and as many again if it may be the best.
 _PROBES = 4
-# Short probes flatter a rate by a few percent, so the file gets less than they passed.
-_RATE_KEPT = 0.9
-# LoadGen adds 10% to an Offline rate, and a long test runs faster than a trial with its tail.
-_OFFLINE_RATE_RAISED = 1.15
+# Too low an Offline rate voids a test, and a full one runs up to a quarter faster than a trial with its tail.
+_OFFLINE_RATE_RAISED = 1.25
 _NOISE = 0.02
 _FAILURES_TO_GIVE_UP = 6
 _MIN_FREE_BYTES = 16 << 20
@@ -185,7 +183,8 @@ class Tuner:
         if record.status != "finished":
             raise _OutOfTime
         errors = [finding.message for finding in record.findings if finding.severity == "error"]
-        trial.samples_per_second = record.figures.samples_per_second
+        qps = (record.figures.samples_per_second or 0) * _OFFLINE_RATE_RAISED
+        trial.qps = min(max(float(f"{qps:.3g}"), MIN_QPS), MAX_QPS)
         return (None, errors[0]) if errors else (record.figures.tokens_per_second, None)
 
     def _highest_rate(self, rig: LoadgenRig, trial: Trial) -> tuple[float | None, str | None]:
@@ -209,7 +208,7 @@ class Tuner:
             raise _OutOfTime
         if ladder.best is None:
             return None, f"At {probes[-1].qps:,g} queries/s, the lowest rate tried, {probes[-1].reason}."
-        trial.probe = ladder.best.folder
+        trial.probe, trial.qps = ladder.best.folder, safe_qps(ladder.best, rig)
         return ladder.best.qps, None
 
     def _is_out_of_time(self) -> bool:
@@ -220,11 +219,7 @@ class Tuner:
         changes, lines = {}, [f"Written by tokenrig tune ({KIND_LABELS[self.study.kind]})."]
         for scenario in self.study.identities:
             if (best := self.study.best(scenario)) is not None:
-                offline = scenario == "offline"
-                qps = (
-                    (best.samples_per_second or 0) * _OFFLINE_RATE_RAISED if offline else (best.score or 0) * _RATE_KEPT
-                )
-                changes[scenario] = {**best.changes, "qps": min(max(float(f"{qps:.3g}"), MIN_QPS), MAX_QPS)}
+                changes[scenario] = {**best.changes, "qps": best.qps}
                 lines.append(f"{scenario.title()}: {describe_gain(self.gain(scenario))}")
         if not changes:
             return []

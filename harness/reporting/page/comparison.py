@@ -60,6 +60,13 @@ def differing_settings(subjects: Sequence[Subject]) -> dict[str, list[Any]]:
     return {key: values for key, values in columns.items() if any(value != values[0] for value in values)}
 
 
+def by_value(subjects: Sequence[Subject], values: Sequence[Any]) -> dict[str, list[str]]:
+    letters: dict[str, list[str]] = {}
+    for subject, value in zip(subjects, values, strict=True):
+        letters.setdefault("not set" if value is None else as_text(value), []).append(subject.letter)
+    return letters
+
+
 def to_csv(subjects: Sequence[Subject]) -> str:
     rows, settings = summary_rows(subjects), differing_settings(subjects)
     text = io.StringIO()
@@ -92,7 +99,7 @@ def _scaling_base(subject: Subject, subjects: Sequence[Subject]) -> Subject | No
     """The first passing test of the same work on the fewest of the same chips, if that is fewer than the subject's."""
 
     def work(test: Subject) -> tuple[object, ...]:
-        names = ("model", "dataset", "engine.name", "rehearsal.layers")
+        names = ("model", "dataset", "engine.name", "rehearsal.layers", "framework", "versions.vllm")
         return (test.check.scenario, test.kind, known_gpu(test.gpu) or test.gpu, *map(test.settings.get, names))
 
     smaller = [

@@ -70,8 +70,10 @@ def _tests_of(folder: Path) -> Iterator[Source]:
     """A search stands for the probe of its answer, and a study for its starting point and its best trials."""
     if (folder / SEARCH_FILE).exists():
         search = read_search(folder)
-        probe = search.answer_probe or next(reversed(search.probes), None)
-        yield Source(folder / ((probe and probe.folder) or "offline"), search)
+        last = search.probes[-1].folder if search.probes else None
+        if not (test := folder / (search.best_probe or last or "offline")).is_dir():
+            raise InputError(f"The search in {folder} has no finished probe to report on.")
+        yield Source(test, search)
     elif (folder / STUDY_FILE).exists():
         study = read_study(folder)
         trials = [trial for scenario in study.identities for trial in (study.start(scenario), study.best(scenario))]

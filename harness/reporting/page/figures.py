@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -16,7 +17,7 @@ SERIES = (BLUE, ORANGE, "#009e73", "#8b4a9e", "#56b4e9", "#222222")
 
 # As wide as a phone, so that its text is readable there; a desktop shows two abreast.
 _SIZE_INCHES = (4.7, 2.8)
-_STYLE = {
+_STYLE: Any = {
     "font.size": 10,
     "font.family": "sans-serif",
     "svg.fonttype": "none",

@@ -36,7 +36,7 @@ def cards(subject: Subject) -> list[Card]:
     if rows := [row for row in accuracy_rows(subject) if row.metric in JUDGED_ROUGE]:
         nearest = min(rows, key=lambda row: row.targets[-1][1] / row.reference)
         _, margin, holds = nearest.targets[-1]
-        detail = f"{abs(margin):.4f} {'above' if holds else 'BELOW'} the 99.9% floor; the least margin of the three"
+        detail = f"{abs(margin):.4f} {'above' if holds else 'BELOW'} the 99.9% floor, the closest of three"
         found.append(Card("Accuracy", f"{nearest.value:.4f}", nearest.metric, detail, holds))
     seen = subject.observations.telemetry
     if seen.tokens_per_joule and seen.power_w:
@@ -64,9 +64,9 @@ def _search_card(subject: Subject) -> Card:
     assert search is not None
     if search.qps is None:
         detail = "no rate passed" if search.status == "finished" else "the search did not finish"
-        return Card("Highest valid rate", "none", "", detail, False)
+        return Card("Best rate", "none", "", detail, False)
     proof = "passed at full length" if search.confirmed else "not confirmed at full length"
-    return Card("Highest valid rate", f"{search.qps:,g}", "queries/s", f"{proof}; {len(search.probes)} probes")
+    return Card("Best rate", f"{search.qps:,g}", "queries/s", f"{proof}; {len(search.probes)} probes")
 
 
 def _throughput(subject: Subject) -> list[Card]:
@@ -112,11 +112,11 @@ def _early_stopping(subject: Subject) -> list[Card]:
         return [Card("Early stopping", "not judged", "", f"it needs {MIN_QUERIES} samples or more")]
     holds = not any(finding.rule in ("early-stopping", "ttft-limit", "tpot-limit") for finding in check.findings)
     if samples is None:
-        detail = f"{allowed:,} of {check.figures.sample_count:,} samples may miss a limit"
+        detail = f"{allowed:,} of {check.figures.sample_count:,} samples may be over a limit"
         return [Card("Early stopping", "met" if holds else "not met", "", detail, holds)]
     over = max(int((samples[name] > getattr(check.limits, name)).sum()) for name in ("ttft_ms", "tpot_ms"))
-    detail = f"{allowed:,} of {len(samples):,} samples may miss a limit"
-    return [Card("Early stopping", f"{over:,}", "missed", detail, holds, over / max(allowed, 1))]
+    detail = f"{allowed:,} of {len(samples):,} samples may be over a limit"
+    return [Card("Early stopping", f"{over:,} over", "", detail, holds, over / max(allowed, 1))]
 
 
 def _length(subject: Subject) -> list[Card]:

@@ -46,7 +46,12 @@ def render(subjects: Sequence[Subject]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": _figure, "text": comparison.as_text, "duration": format_duration}
+    environment.filters |= {
+        "figure": _figure,
+        "change": _change,
+        "text": comparison.as_text,
+        "duration": format_duration,
+    }
     environment.globals |= {
         "charts": charts,
         "comparison": comparison,
@@ -61,6 +66,12 @@ def render(subjects: Sequence[Subject]) -> str:
 
 def _figure(value: float | None, form: str = ",.0f") -> str:
     return "\N{EN DASH}" if value is None else format(value, form)
+
+
+def _change(ratio: float | None) -> str:
+    if ratio is not None and ratio >= 2:
+        return f"{ratio:,.2f}\N{MULTIPLICATION SIGN}"
+    return _figure(ratio and ratio - 1, "+.1%")
 
 
 def _page_path(out: Path | None) -> Path:

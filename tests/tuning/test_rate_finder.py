@@ -1,0 +1,98 @@
+"""The search's logic, in virtual time and on hand-made traces."""
+
+import math
+
+import pytest
+
+from benchmarks.search import search_virtually
+from harness.loadgen.messages import Progress, Sample
+from harness.loadgen.supervise import Trace
+from harness.rules.rounds import LatencyLimits
+from harness.tuning.ladder import RUNG_RATIO, Ladder, Probe
+from harness.tuning.referee import Referee
+
+LIMITS = LatencyLimits(ttft_ms=2000, tpot_ms=200)
+
+
+@pytest.mark.parametrize(
+    ("model", "seed"), [("TPOT, 1 replica", 1), ("KV cache, 1 replica", 2), ("batch limit, 2 replicas", 3)]
+)
+def test_it_lands_within_three_percent_under_the_limit_in_eight_probes(model, seed):
+    rig, qps, probes = search_virtually(model, seed)
+    assert len(probes) <= 8
+    assert any(not probe.passed and qps < probe.qps <= 1.05 * qps for probe in probes)
+    assert rig.passes(qps)
+    assert not rig.passes(1.03 * qps)
+    assert all(not probe.complete for probe in probes if not probe.passed), "a hopeless probe ran to its end"
+
+
+def test_a_budget_is_kept_by_shortening_the_probes():
+    rig, qps, probes = search_virtually("KV cache, 1 replica", 1, budget_s=1200)
+    assert rig.now_s() <= 1202
+    assert not any(probe.complete for probe in probes)
+    assert not rig.passes(max(probe.qps for probe in probes if probe.passed)), "short probes should flatter here"
+    assert rig.passes(qps) and not rig.passes(1.1 * qps)
+
+
+def walk(ladder, passes):
+    """`passes` takes the rate and the share of the test that runs."""
+    probes = []
+    while not (ladder.is_closed and ladder.best.complete) and (step := ladder.next_step()):
+        passed = passes(step.qps, step.least_share)
+        complete = passed and step.least_share == 1
+        probes.append(Probe(qps=step.qps, passed=passed, complete=complete, reason="", samples=1, duration_s=1))
+        ladder.note(probes[-1])
+        assert len(probes) < 40
+    return probes
+
+
+@pytest.mark.parametrize("limit", [0.01, 3, 61, 99.9, 100, 104, 131, 2999])
+@pytest.mark.parametrize("flattery", [1, 1.03, 1.25])
+def test_the_ladder_closes_on_the_limit_from_afar_though_short_probes_flatter(limit, flattery):
+    ladder = Ladder(100, 5000, 8, 200)
+    walk(ladder, lambda qps, share: qps <= limit * (1 if share == 1 else flattery))
+    assert limit / RUNG_RATIO / 1.001 < ladder.best.qps <= limit
+
+
+def test_the_ladder_ends_at_either_end():
+    ladder = Ladder(100, 150, 8, 200)
+    assert max(probe.qps for probe in walk(ladder, lambda *_: True)) <= 150
+    assert ladder.is_at_top
+    ladder = Ladder(100, 150, 8, 200)
+    walk(ladder, lambda *_: False)
+    assert ladder.best is None
+
+
+def first_ruling(in_flight_at, tpot_ms, least_share=1 / 8, cut_s=math.inf):
+    """Feed a referee 100 samples a second, none of which misses a limit."""
+    referee, trace = Referee(LIMITS, 60_000, least_share, cut_s), Trace()
+    answer = Sample(0, 0, 0, 9, 0, output_tokens=2, first_token_s=0.1, finished_s=0.1 + tpot_ms / 1e3)
+    for second in range(20, 600):
+        completed = 100 * second - round(in_flight_at(second))
+        trace.samples += [answer] * (completed - len(trace.samples))
+        trace.progress = Progress(elapsed_s=second, issued=100 * second, completed=completed)
+        if ruling := referee(trace):
+            return second, ruling
+    return None, None
+
+
+def test_a_steady_probe_passes_early_unless_it_must_run_to_the_end():
+    second, ruling = first_ruling(lambda _: 1000, 190)
+    assert ruling.passed and second < 100
+    assert first_ruling(lambda _: 1000, 190, least_share=1) == (None, None)
+
+
+def test_slow_growth_that_would_cross_the_limit_is_not_passed():
+    def creeping(second):
+        return 1000 + 3 * second  # 5% from one quarter of a short probe to the next
+
+    assert first_ruling(creeping, 100)[0] < 100
+    assert (first_ruling(creeping, 190)[0] or math.inf) > 400
+    _, ruling = first_ruling(creeping, 190, cut_s=100)
+    assert not ruling.passed and "growing" in ruling.reason
+
+
+@pytest.mark.parametrize(("issued", "misses", "fails"), [(5000, 168, False), (5000, 169, True), (60, 41, True)])
+def test_a_probe_fails_once_the_allowance_is_gone_or_most_samples_miss(issued, misses, fails):
+    trace = Trace(Progress(elapsed_s=1, issued=issued, tpot_over_limit=misses))
+    assert (Referee(LIMITS, 24_576, 1)(trace) is not None) == fails

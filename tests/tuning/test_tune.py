@@ -1,0 +1,145 @@
+import json
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness.config.layers import Choices, resolve
+from harness.errors import InputError
+from harness.files import shipped_names
+from harness.runs.plan import prepare
+from harness.tuning.space import Dimension, tuning_space
+from harness.tuning.study import Study, Trial, next_changes
+from harness.tuning.system_file import SystemFile
+from tests.support import COMMAND, sets, tokenrig, wait_until
+
+SEQUENCES = "engine.options.max_num_seqs"
+ONLY = ["tune.options.max_num_batched_tokens=null"]
+
+
+def test_it_finds_the_gain_survives_a_dead_engine_and_writes_a_system(small_system):
+    ranges = sets(*ONLY, "tune.options.max_num_seqs=[32]", "tune.options.fault=[null, {kind: die}]")
+    outcome = tokenrig("tune", "offline", "--system", small_system, "--samples", 128, *ranges)
+    gain = outcome.result["scenarios"]["offline"]
+    assert (outcome.status, gain["trials"], gain["failed_trials"]) == (0, 3, 1)
+    assert gain["changes"][SEQUENCES] == 32 and gain["gain"] > 0.5
+    assert "SIGSEGV" in next(trial["cause"] for trial in outcome.result["trials"] if trial["status"] == "failed")
+    system = outcome.result["system_file"]
+    assert f"{gain['gain']:+.1%}" in Path(system).read_text()
+    offline, server = (resolve(Choices(system), scenario) for scenario in ("offline", "server"))
+    assert (offline.engine.options["max_num_seqs"], server.engine.options["max_num_seqs"]) == (32, 8)
+    assert offline.samples is None
+    assert len(tokenrig("report", outcome.folder).result["runs"]) == 2
+
+
+def test_settings_that_break_a_limit_cannot_win(small_system):
+    """The second has the higher throughput by far, and a TPOT over the limit."""
+    ranges = ["tune.options.max_num_seqs=[256]", "tune.options.cost=[{overhead_ms: 70}]", "loadgen.tpot_limit_ms=60"]
+    outcome = tokenrig("tune", "server", "--system", small_system, "--samples", 40, *sets(*ONLY, *ranges))
+    assert [trial["status"] for trial in outcome.result["trials"]] == ["scored", "failed"]
+    assert "TPOT" in outcome.result["trials"][1]["cause"]
+    assert outcome.result["scenarios"]["server"]["changes"] == {}
+
+
+def test_a_killed_study_resumes_and_only_one_process_has_it(small_system):
+    arguments = ["tune", "offline", "--system", str(small_system), "--samples", "64", "--trials", "3"]
+
+    def trials():
+        return next((json.loads(path.read_text())["trials"] for path in Path("results").glob("*/study.json")), [])
+
+    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL) as process:
+        supervisor = psutil.Process(process.pid)
+        children = wait_until(lambda: len(trials()) == 2 and supervisor.children())
+        supervisor.suspend()
+        before, rival = trials(), tokenrig(*arguments)
+        process.kill()
+    assert rival.status == 2 and "Another `tokenrig tune`" in rival.message("bad-input")
+    wait_until(lambda: all(not child.is_running() or child.status() == "zombie" for child in children))
+
+    resumed = tokenrig(*arguments)
+    assert resumed.result["trials"][0] == before[0]
+    assert [trial["status"] for trial in resumed.result["trials"]] == ["scored", "unfinished", "scored", "scored"]
+    other = tokenrig(*arguments, "--out", resumed.folder, *sets("replicas.count=2"))
+    assert other.status == 2 and "replicas.count" in other.message("bad-input")
+
+
+def test_the_budget_ends_a_slow_load_without_blaming_the_settings(small_system):
+    outcome = tokenrig("tune", "offline", "--system", small_system, "--budget", 8, *sets("engine.options.load_s=300"))
+    assert outcome.status == 1 and "--budget" in outcome.message("no-trial")
+    assert all(trial["status"] == "unfinished" for trial in outcome.result["trials"])
+
+
+def space_of(*assignments):
+    return tuning_space(prepare(resolve(Choices("instant", assignments=assignments), "offline")))
+
+
+def test_ranges_become_values_that_hold_the_starting_point():
+    space = space_of(
+        "engine.options.max_num_seqs=100",
+        "engine.env.FAST=1",
+        "tune.env.FAST=[true, false, 1]",
+        "tune.options.load_s={low: 0, high: 0.3, step: 0.1}",
+    )
+    assert space["engine.env.FAST"] == Dimension(["1", "0"], False, "1")
+    assert space["engine.options.load_s"].values == [0, 0.1, 0.2, 0.3]
+    values = space[SEQUENCES].values
+    assert (values[0], values[-1]) == (25, 400) and 100 in values
+
+
+@pytest.mark.parametrize(
+    ("assignment", "words"),
+    [
+        ("tune.options.max_num_seq=[1, 2]", "Did you mean max_num_seqs"),
+        ("tune.options.max_num_seqs=[0, 2]", "tune.options.max_num_seqs"),
+        ("tune.options.max_num_seqs=64", "a list of values"),
+        ("tune.options.max_num_seqs=[]", "at least 1"),
+        ("tune.options.max_num_seqs={low: 9, high: 3}", "must be under"),
+        ("tune.options.max_num_seqs={low: 1, high: 1000000000000, step: 1}", "over 1,000 values"),
+        ("tune.options={max_num_seqs: null, max_num_batched_tokens: null}", "nothing to tune"),
+    ],
+)
+def test_a_bad_range_is_refused_by_name(assignment, words):
+    with pytest.raises(InputError, match=words):
+        space_of(assignment)
+
+
+def test_optuna_learns_to_avoid_running_out_of_memory_and_repeats_nothing():
+    space = {name: Dimension(list(range(17)), True, 2) for name in ("a", "b")}
+    study = Study(system="any", kind="simulated")
+    for _ in range(30):
+        changes = next_changes(study, "offline", space)
+        a, b = (changes.get(name, 2) for name in space)
+        score = None if a > 12 else 200 - (a - 11) ** 2 / 2 - (b - 9) ** 2
+        trial = Trial(
+            scenario="offline", changes=changes, status="scored" if score else "failed", score=score, folder=""
+        )
+        study.trials.append(trial)
+    assert len({str(trial.changes) for trial in study.trials}) == 30
+    assert study.best("offline").score >= 198
+    # Chance alone would put a sixth of them there.
+    assert sum((trial.score or 0) >= 188 for trial in study.trials[10:]) >= 8
+
+
+@pytest.mark.parametrize("system", shipped_names("systems"))
+def test_a_written_system_resolves_as_its_source_did(system, tmp_path):
+    choices = Choices(system, assignments=["offline.warmup.rate_factor=1"])
+    assert SystemFile(choices).write(tmp_path, {"server": {"qps": 12.5}}, "A comment") == []
+    for scenario in ("offline", "server", "interactive"):
+        expected = resolve(choices, scenario).model_copy(update={"qps": 12.5} if scenario == "server" else {})
+        assert resolve(Choices(str(tmp_path / f"{system}.yaml")), scenario) == expected
+
+
+def test_a_written_system_holds_no_secret(tmp_path):
+    (finding,) = SystemFile(Choices("instant", assignments=["engine.env.HF_TOKEN=hush"])).write(tmp_path, {}, "")
+    assert "engine.env.HF_TOKEN" in finding.message and "hush" not in (tmp_path / "instant.yaml").read_text()
+
+
+def test_the_mi300x_ranges_are_options_and_backends_that_vllm_has(vllm_installed):
+    from harness.engines.vllm_options import installed_package, option_names
+
+    package, tune = installed_package(), resolve(Choices("mi300x_x8"), "server").tune
+    assert set(tune.options) <= option_names(package)
+    rocm = (package / "platforms" / "rocm.py").read_text()
+    assert all(f"AttentionBackendEnum.{name})" in rocm for name in filter(None, tune.options["attention_backend"]))
+    assert "VLLM_ROCM_USE_AITER" in tune.env and "PYTORCH_TUNABLEOP_ENABLED" in tune.env
