@@ -4,12 +4,14 @@ dataset: synthetic
 engine:
   name: simulated
   options:
-    # About 190 samples a second, with latencies that leave room for a busy laptop.
+    # About 190 samples a second.
     max_num_seqs: 570
     cost: {overhead_ms: 10}
 offline:
   qps: 180
-server:
+server: &online
   qps: 160
-interactive:
-  qps: 160
+  engine:
+    # Far more room than the rate needs, so that a busy laptop builds no queue.
+    options: {max_num_seqs: 8192}
+interactive: *online

@@ -50,7 +50,7 @@ def check_truncated_log(inspection: Inspection, folder: Path, file: AccuracyFile
     if file is not None and (len(file.hashes) != 1 or not re.fullmatch(r"[0-9a-fA-F]{64}", file.hashes[0])):
         inspection.error(
             "accuracy-hash",
-            f"{folder / ACCURACY_FILE} needs exactly one line `hash=`, with the SHA-256 of the whole accuracy log.",
+            f"{folder / ACCURACY_FILE} needs exactly one line `hash=`, with the SHA-256 of the whole log and no more.",
         )
     if not inspection.has(path):
         return

@@ -124,7 +124,9 @@ def read_description(path: Path) -> Fields:
             raise InputError(f"{path}: {key} must be one piece of text. Put quotes around it.")
         if name in fields:
             raise InputError(f"{path}: {name} is given twice.")
-        value = "" if value in ("~", "null") else value.strip()
+        # JSON writes some characters as two escapes, which YAML leaves apart.
+        value = "" if value in ("~", "null") else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        value = value.strip()
         fields[name] = value.lower() if name in ("status", "system_type") else value
     if (version := fields.pop("format_version", "")) not in ("", str(DESCRIPTION_FORMAT_VERSION)):
         raise InputError(f"{path} has format_version {version}; this tokenrig reads {DESCRIPTION_FORMAT_VERSION}.")

@@ -63,6 +63,11 @@ def test_values_are_kept_as_typed(encoding):
     }
 
 
+def test_json_escapes_become_text_that_can_be_written():
+    Path("d.json").write_text(json.dumps({"hw_notes": "Zürich \U0001f642"}))
+    assert read_description(Path("d.json")) == {"hw_notes": "Zürich \U0001f642"}
+
+
 def test_a_published_systems_json_serves_as_a_description(shared_data):
     for path in shared_data.glob("published/*/closed/*/systems/*.json"):
         published = json.loads(path.read_text())
