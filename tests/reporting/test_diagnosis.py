@@ -1,19 +1,13 @@
 """Each bottleneck, provoked in a real LoadGen test, gets its own diagnosis and no other."""
 
-from pathlib import Path
-
 import pytest
 
+from tests.reporting.support import with_gpu
 from tests.support import sets, tokenrig
 
-FAKE_NVML = str(Path(__file__).parent / "fake_nvml")
 # Steps of 4 ms and answers of 50 tokens: a test takes about three seconds.
 BASE = ["engine.options.cost={overhead_ms: 4}", "engine.options.answer_tokens=50", "warmup.samples=0"]
 STEADY = ["server", "--qps", 100, "--samples", 400]
-
-
-def with_gpu(behaviour):
-    return {"PYTHONPATH": FAKE_NVML, "FAKE_NVML": behaviour, "TOKENRIG_GPU_ADDRESSES": "0000:01:00.0"}
 
 
 def diagnose(arguments, assignments=(), env=None):

@@ -78,7 +78,8 @@ def test_bad_input_is_refused_before_anything_is_written(arguments):
 
 
 @pytest.mark.slow
-def test_search_and_tune_run_on_a_real_engine(small_model):
+def test_search_and_tune_run_on_a_real_engine(small_model, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     common = ["--model", small_model, "--samples", 6, *sets("generation.max_new_tokens=4")]
     tuned = tokenrig("tune", "offline", "--trials", 2, *common)
     assert [trial["status"] for trial in tuned.result["trials"]] == ["scored", "scored"]

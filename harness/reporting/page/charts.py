@@ -37,7 +37,7 @@ def time_charts(subject: Subject) -> list[Chart]:
             caption += " Answers still being written when the test ended are missing, hence the fall at the end."
         charts.append(chart("Throughput", caption, (_TIME, "tokens/s"), partial(_draw_throughput, subject, samples)))
         if limits is not None and len(samples) >= 200:
-            caption = "The 99th percentile of the samples issued in each stretch. Brief peaks may pass; a steady rise will not."
+            caption = "The 99th percentile in each stretch of the test. Brief peaks may pass; a steady rise will not."
             charts.append(
                 chart("Latency", caption, (_TIME, "share of its limit"), partial(_draw_pressure, subject, samples))
             )
