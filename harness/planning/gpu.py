@@ -39,6 +39,8 @@ class Gpu(Strict):
     gpus_per_host: int = Field(default=8, ge=1, le=1024)
     network_gb_s: float = Field(default=50, ge=0.001, le=1e5)
     efficiency: Efficiency = Efficiency()
+    # A built-in system with the settings that vLLM needs on this GPU, for a planned one to extend.
+    base_system: str | None = None
 
     def link_bytes_per_s(self, gpus: int) -> float:
         """Among so many GPUs. A mesh has one link to each peer, so a small group leaves most of them idle."""

@@ -6,15 +6,17 @@ from typing import Any
 import yaml
 
 from harness.config.layers import SYSTEM_FORMAT_VERSION
+from harness.data.checkpoint import read_json_object
 from harness.errors import InputError
 from harness.files import write_text
 from harness.planning import roofline
 from harness.planning.capacity import MachinePlan
 from harness.planning.forecast import Forecast
+from harness.planning.shape import Dtype
 from harness.rules.rounds import LatencyLimits
 
 # Too low an Offline rate ends the test early and voids it; too high a Server rate fails it.
-_OFFLINE_RATE_FACTOR = 1.1
+_OFFLINE_RATE_FACTOR = 1.2
 _SERVER_RATE_FACTOR = 0.85
 _MIN_STEP_TOKENS = 512
 
@@ -58,19 +60,29 @@ def write_system(settings: dict[str, Any], out: Path) -> Path:
 
 
 def _vllm(plan: MachinePlan, gpu: str) -> dict[str, Any]:
-    layout, source = plan.chosen.layout, Path(plan.model).expanduser()
-    folder = source.parent if source.is_file() else source
+    layout = plan.chosen.layout
     options = {
         "tensor_parallel_size": layout.tensor_parallel,
         "kv_cache_dtype": "fp8" if layout.kv_dtype == "fp8" else "auto",
         "gpu_memory_utilization": layout.memory_utilization,
     }
     return {
-        "model": str(folder.absolute()) if source.exists() else f"checkpoints/{plan.model.lower()}-{layout.dtype}",
+        **({"extends": layout.gpu.base_system} if layout.gpu.base_system else {}),
+        "model": _checkpoint(plan.model, layout.dtype),
         "dataset": "openorca",
         "engine": {"name": "vllm", "options": options},
         "ceiling": {"gpu": _anywhere(gpu)},
     }
+
+
+def _checkpoint(model: str, dtype: Dtype) -> str:
+    """The folder that was planned from, unless its weights have yet to be converted."""
+    source = Path(model).expanduser().absolute()
+    if not source.exists():
+        return f"checkpoints/{model.lower()}-{dtype}"
+    config = source / "config.json" if source.is_dir() else source
+    is_ready = ("quantization_config" in read_json_object(config)) == (dtype != "fp16")
+    return str(config.parent) if is_ready else f"checkpoints/{config.parent.name}-{dtype}"
 
 
 def _simulated(plan: MachinePlan, gpu: str) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from harness.planning.capacity import plan_machine
 from harness.planning.gpu import PEAK, gpu_called, load_gpu
 from harness.planning.layout import Layout
 from harness.planning.shape import ModelShape, load_shape, shape_of
+from harness.planning.system_file import system_settings, write_system
 from harness.planning.traffic import Traffic
 from harness.runs.plan import prepare
 from tests.support import ROOT, tokenrig
@@ -233,6 +234,16 @@ def test_the_written_system_runs_and_is_never_overwritten():
         assert [replica.devices for replica in run.replicas] == [(0, 1), (2, 3), (4, 5), (6, 7)]
     assert resolve(Choices(result["system_file"]), "offline").engine.options["max_num_seqs"] == result["max_num_seqs"]
     assert "never overwritten" in tokenrig(*arguments).message("bad-input")
+
+
+@pytest.mark.parametrize(("dtype", "checkpoint"), [("fp16", "/mine"), ("fp8", "checkpoints/mine-fp8")])
+def test_a_written_system_has_its_gpus_settings_and_weights_in_the_planned_format(dtype, checkpoint):
+    Path("mine").mkdir()
+    Path("mine/config.json").write_text(json.dumps(LLAMA2))
+    path = write_system(system_settings(plan("mine", gpus=16, dtype=dtype), "mi300x", simulated=False), Path("out"))
+    written = resolve(Choices(str(path)), "server")
+    assert written.model.endswith(checkpoint)
+    assert (written.engine.env["VLLM_ROCM_USE_AITER"], written.replicas.ray) == ("1", "auto")
 
 
 @pytest.mark.parametrize(
