@@ -1,6 +1,7 @@
 """What every engine must do, through real LoadGen. Adding an engine here is one entry in ENGINES."""
 
 import json
+from contextlib import ExitStack
 
 import pytest
 
@@ -10,6 +11,7 @@ from harness.reporting.progress import ProgressView
 from harness.runs.folder import claim_folder, read_samples
 from harness.runs.plan import prepare
 from harness.runs.session import Session
+from tests.endpoint.vllm_server import vllm_server
 from tests.support import logged_answers, need
 
 pytestmark = pytest.mark.slow
@@ -17,7 +19,12 @@ pytestmark = pytest.mark.slow
 SAMPLES = 8
 MAX_NEW_TOKENS = 24
 # Each engine's system, and the library that it needs.
-ENGINES = {"transformers": ("demo", "transformers"), "vllm": ("demo_vllm", "vllm")}
+ENGINES = {
+    "transformers": ("demo", "transformers"),
+    "vllm": ("demo_vllm", "vllm"),
+    "onnx": ("demo_onnx", "onnxruntime_genai"),
+    "endpoint": ("demo", "vllm"),
+}
 
 
 class Rig:
@@ -33,7 +40,7 @@ class Rig:
 
 
 @pytest.fixture(scope="module", params=ENGINES)
-def rig(request, tmp_path_factory):
+def rig(request, demo_model, tmp_path_factory):
     system, library = ENGINES[request.param]
     need(library)
     root = tmp_path_factory.mktemp(request.param)
@@ -42,7 +49,11 @@ def rig(request, tmp_path_factory):
         f"generation.max_new_tokens={MAX_NEW_TOKENS}",
         "loadgen={ttft_limit_ms: 600000, tpot_limit_ms: 60000}",
     ]
-    with Session(ProgressView(make_console(stderr=True))) as session:
+    with ExitStack() as stack:
+        if request.param == "endpoint":
+            url = stack.enter_context(vllm_server(demo_model, root / "server.log"))
+            assignments += ["engine.name=endpoint", f"engine.url={url}"]
+        session = stack.enter_context(Session(ProgressView(make_console(stderr=True))))
         yield Rig(session, Choices(system, assignments=assignments), root)
 
 
