@@ -24,6 +24,10 @@ class CheckpointNotHere(InputError):
     """Neither a folder nor downloaded; a dry run goes on without it."""
 
 
+class NotDownloaded(CheckpointNotHere):
+    """It may be on the hub."""
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     name: str
@@ -115,7 +119,7 @@ def _from_hub(name: str, download: bool) -> Path:
     except (LocalEntryNotFoundError, OSError, ValueError):
         pass
     if not download:
-        raise CheckpointNotHere(f"The model {name} has not been downloaded yet.")
+        raise NotDownloaded(f"The model {name} has not been downloaded yet.")
     try:
         return Path(snapshot_download(name, allow_patterns=_HUB_FILES, ignore_patterns=["*/*"]))
     except GatedRepoError:
