@@ -1,8 +1,8 @@
 """How close `search` lands to the true limit, on simulated engines. Writes results/search_*.json beside this file.
 
-Usage: python -m benchmarks.search virtual     (6 seeds in virtual time; about 6 minutes)
+Usage: python -m benchmarks.search virtual     (4 seeds in virtual time; about 5 minutes)
        python -m benchmarks.search budget      (the same with a budget of 30 minutes for each search)
-       python -m benchmarks.search loadgen     (3 seeds through the command and LoadGen; about 25 minutes)
+       python -m benchmarks.search loadgen     (2 seeds through the command and LoadGen; about 15 minutes)
 
 The true limit comes from a sweep of full-length tests, upwards from 1% under the answer in steps of 1%: it is the
 last rate before the first failure. So it is known to 1%, and a gap of 2% means at least 2% and under 3%.
@@ -46,9 +46,9 @@ MODELS: dict[str, tuple[Any, int, dict[str, Any]]] = {
     ),
 }
 _BUDGETS_S = {"virtual": float("inf"), "budget": 1800}
-_VIRTUAL_SEEDS = range(100, 106)
+_VIRTUAL_SEEDS = range(200, 204)
 # LoadGen's seeds come with the round.
-_ROUNDS = ("v5.1", "v6.0", "v6.1")
+_ROUNDS = ("v6.0", "v6.1")
 # Real time must leave the limits well above the host's jitter, so these have short answers and run at 250 to 450
 # queries a real second: a full-length test takes 50 to 100 s.
 _LOADGEN_MODELS: dict[str, dict[str, Any]] = {

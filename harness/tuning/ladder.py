@@ -10,6 +10,10 @@ from harness.config.settings import MIN_QPS
 RUNG_RATIO = 1.02
 _MAX_STRIDE = 40
 LEAST_SHARE = 1 / 8
+# This close to a failure, one late burst can decide a test, so only a whole one may pass.
+_NEAR_RUNGS = 4
+# How far above a failure is taken to be, until one has been seen.
+_PRESUMED_ROOM = 6
 
 
 class Probe(BaseModel):
@@ -39,7 +43,7 @@ class Step:
 class Ladder:
     """A failure is taken as final. A pass that was cut short is not: the rate may be probed again, and fail.
 
-    `stride` is the length in rungs of the first two moves while all probes agree. Further ones double.
+    `stride` is the length in rungs of the first few moves while all probes agree. Further ones double.
     """
 
     def __init__(self, start_qps: float, max_qps: float, stride: int, tpot_limit_ms: float) -> None:
@@ -73,7 +77,7 @@ class Ladder:
         if high == self._bottom:
             return None
         estimate, count = self._estimate(), len(self._probes)
-        stride = min(self._stride << max(count - 2, 0), _MAX_STRIDE)
+        stride = min(self._stride << max(count - (2 if low is None else 3), 0), _MAX_STRIDE)
         if low is not None and self.is_closed:
             rung = low
         elif high is None:
@@ -88,9 +92,11 @@ class Ladder:
             margin = max((high - low) // 4, 1) if count > 3 else 1
             rung = (low + high + 1) // 2 if estimate is None else _clamp(estimate, low + margin, high - margin)
         rung = _clamp(rung, self._bottom, self._top)
-        room = min(stride if high is None else high - rung, self._top + 1 - rung)
+        room = min(_PRESUMED_ROOM if high is None else high - rung, self._top + 1 - rung)
         width = high - low if high is not None and low is not None else 2 * stride
-        return Step(self._rate(rung), min(max(2 / room, LEAST_SHARE), 1), math.ceil(math.log2(width)) + 1)
+        is_opening = count == 0 and rung < self._top
+        share = LEAST_SHARE if is_opening else min(max(_NEAR_RUNGS / room, LEAST_SHARE), 1)
+        return Step(self._rate(rung), share, math.ceil(math.log2(width)) + 1)
 
     @property
     def _high(self) -> int | None:

@@ -242,7 +242,7 @@ class Tuner:
 
 
 def describe(changes: Changes) -> str:
-    return ", ".join(f"{key.split('.', 2)[2]}={value}" for key, value in changes.items()) or "the starting settings"
+    return ", ".join(f"{key.split('.', 2)[-1]}={value}" for key, value in changes.items()) or "the starting settings"
 
 
 def describe_gain(gain: Gain) -> str:
