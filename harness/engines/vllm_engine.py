@@ -11,8 +11,7 @@ from harness.errors import Fault, InputError, first_line
 
 def effective_options(spec: EngineSpec) -> dict[str, Any]:
     arguments = vllm_options.engine_arguments(spec)
-    if (package := vllm_options.installed_package()) is not None:
-        vllm_options.refuse_unknown(arguments, package)
+    vllm_options.refuse_unknown(arguments, vllm_options.installed_package())
     return arguments
 
 

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from harness.engines import vllm_retired
 from harness.engines.protocol import EngineSpec
 from harness.errors import InputError, suggest
 
@@ -78,10 +79,12 @@ def option_names(package: Path) -> frozenset[str]:
     )
 
 
-def refuse_unknown(options: dict[str, Any], package: Path) -> None:
-    known = option_names(package)
+def refuse_unknown(options: dict[str, Any], package: Path | None) -> None:
+    """Without vLLM, only the options known to be gone are refused."""
+    known = option_names(package) if package else options.keys() - vllm_retired.OPTIONS.keys()
     problems = [
-        f"engine.options.{name} is not an option of the installed vLLM.{suggest(name, known) or ' Remove it.'}"
+        f"engine.options.{name} is not an option of the installed vLLM. "
+        + (vllm_retired.OPTIONS.get(name) or suggest(name, known).strip() or "Remove it.")
         for name in options
         if name not in known
     ]

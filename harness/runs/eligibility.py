@@ -4,6 +4,8 @@ from typing import Literal
 
 from harness.config.settings import Settings
 from harness.data.dataset import OFFICIAL_SHA256
+from harness.data.manifest import read_manifest
+from harness.doctor.provenance import other_calibration
 from harness.findings import Finding
 from harness.loadgen.spec import limits_in_force
 from harness.rules.rounds import Round
@@ -42,6 +44,9 @@ def _other_inputs(settings: Settings, rules: Round, inputs: Inputs) -> list[Find
         and not (checkpoint.has_shape_of(rules.model) and checkpoint.has_llama2_tokenizer)
     ):
         reasons.append(bar("model", f"{checkpoint.name} does not have the shape and tokenizer of {rules.model}"))
+    manifest = read_manifest(checkpoint.folder) if checkpoint and not settings.rehearsal else None
+    if manifest and (reason := other_calibration(manifest.calibration)):
+        reasons.append(bar("calibration", f"the checkpoint is {reason}"))
     return reasons
 
 
