@@ -17,6 +17,7 @@ def main() -> None:
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
             signal.signal(number, _interrupt)
+    sys.unraisablehook = _raise_again_soon
     keep_libraries_private()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path or prompt must not crash an ASCII terminal
@@ -48,6 +49,14 @@ def _interrupt(_number: int, _frame: FrameType | None) -> None:
     signal.signal(signal.SIGALRM, _interrupt)
     signal.alarm(10)
     raise KeyboardInterrupt
+
+
+def _raise_again_soon(lost: "sys.UnraisableHookArgs") -> None:
+    """An interrupt that lands in a finalizer or a native callback cannot propagate from there."""
+    if lost.exc_type is KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _ignore(_number: int, _frame: FrameType | None) -> None:

@@ -4,6 +4,7 @@ import json
 import resource
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -110,6 +111,22 @@ def test_a_signal_stops_everything_and_marks_the_run(start, stage, number):
     assert process.returncode == 130
     assert alive(children) == []
     assert read_record(Path("run")).status == "interrupted"
+
+
+def test_an_interrupt_inside_a_finalizer_is_not_lost():
+    script = """
+import signal, time
+from harness.cli import app, main
+
+class Finalized:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+app.run_command = lambda _: (bool(Finalized()), time.sleep(5))
+main.main()
+"""
+    process = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (process.returncode, process.stderr) == (130, "tokenrig: Interrupted.\n")
 
 
 @pytest.mark.parametrize("stage", ["loading", "running"])
