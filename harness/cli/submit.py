@@ -101,11 +101,11 @@ def submit(
         if tree is not None:
             display.print_results(console, tree)
         print_findings(console, findings)
-        written = f"{'A simulated mock submission' if mock else 'The submission'} is in {root / request.division}"
-        summary = (
-            written if tree else "Ready; a dry run starts nothing" if dry_run else "The submission is not complete"
-        )
-        display.print_verdict(console, passed, f"{summary}.")
+        summary = "Ready. A dry run starts nothing." if dry_run else "The submission is not complete."
+        if tree is not None:
+            name = "A simulated mock submission" if mock else "The submission"
+            summary = f"{name} is in {root / request.division}{'' if passed else ', and has the errors above'}."
+        display.print_verdict(console, passed, summary)
 
     result = {
         "passed": passed,

@@ -14,6 +14,7 @@ from harness.submission.fields import (
     MEASUREMENT_FIELDS,
     SYSTEM_FIELDS,
     SYSTEM_NOTE_FIELDS,
+    says_retrained,
     says_simulated,
     wrong_values,
 )
@@ -54,7 +55,7 @@ def check_measurements(inspection: Inspection, slot: Slot, scenario: Scenario, f
         return
     if problems := _lacking(measurements, list(MEASUREMENT_FIELDS), ()):
         inspection.error("measurements", f"{path}: {'; '.join(problems)}.")
-    if closed and str(measurements.get("retraining")).lower().startswith(("y", "true")):
+    if closed and says_retrained(measurements):
         inspection.error("measurements", f"{path} says that the model was retrained, which only the open division may.")
     if "quant" in str(measurements.get("weight_transformations")).lower() and not any(
         "calibration" in file.name.lower() for pattern in ("*", "*/*") for file in slot.submitter_folder.glob(pattern)

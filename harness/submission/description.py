@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from harness.submission.fields import (
     SIMULATED_MARK,
     SYSTEM_FIELDS,
     SYSTEM_NOTE_FIELDS,
+    says_retrained,
     wrong_values,
 )
 from harness.submission.host import Fields
@@ -94,6 +95,8 @@ def describe(path: Path | None, detected: Fields, division: Division, *, mock: b
     ]
     if not mock and given.get("division", "").lower() not in ("", division):
         problems.append(f"division is {given['division']!r:.40}, but --division is {division}")
+    if division == "closed" and says_retrained(fields):
+        problems.append("retraining is for the open division only")
     if problems:
         message = f"{path or 'The system description'} has {len(problems)} field(s) to fill in or mend:"
         lines = [message, *problems, *(finding.message for finding in findings if finding.severity != "info")]
@@ -133,8 +136,8 @@ def read_description(path: Path) -> Fields:
     return fields
 
 
-def describe_weights(checkpoint: Checkpoint) -> Fields:
-    """Only a manifest can tell how a quantized checkpoint was made."""
+def describe_weights(checkpoint: Checkpoint, engine_options: Iterable[Mapping[str, Any]]) -> Fields:
+    """Only a manifest can tell how weights were quantized. `engine_options` are each scenario's."""
     manifest = read_manifest(checkpoint.folder)
     if manifest is not None and manifest.fingerprint == checkpoint.fingerprint:
         return {
@@ -144,7 +147,10 @@ def describe_weights(checkpoint: Checkpoint) -> Fields:
             "calibration": _calibration_notes(manifest),
         }
     dtype = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
-    if "quantization_config" in checkpoint.config or dtype not in _DTYPE_NAMES:
+    quantized_on_load = any(
+        options.get("quantization") or "8" in str(options.get("kv_cache_dtype")) for options in engine_options
+    )
+    if quantized_on_load or "quantization_config" in checkpoint.config or dtype not in _DTYPE_NAMES:
         return {}
     return {
         "starting_weights_filename": checkpoint.name,

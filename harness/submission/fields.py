@@ -79,6 +79,10 @@ def wrong_values(system: Mapping[str, Any]) -> list[str]:
     return problems
 
 
+def says_retrained(measurements: Mapping[str, Any]) -> bool:
+    return str(measurements.get("retraining")).lower().startswith(("y", "true"))
+
+
 def says_simulated(system: Mapping[str, Any]) -> bool:
     notes = f"{system.get('hw_notes')} {system.get('sw_notes')}"
     return "simulated" in str(system.get("system_name")).lower() or SIMULATED_MARK in notes

@@ -32,7 +32,7 @@ def submit(request: Request, settings: Mapping[Scenario, Settings], view: Progre
         if different := differences(Identity.of_plan(plan).shared, Identity.of_plan(first).shared):
             raise InputError(f"The scenarios of one submission may not differ in {different}.")
     request.require_scenarios(first.rules, list(plans))
-    description = request.describe(_detected_before(first))
+    description = request.describe(_detected_before(list(plans.values())))
     sources_for_scoring(first)
     notes = [*description.findings, *dict.fromkeys(note for plan in plans.values() for note in plan.notes)]
     if request.dry_run:
@@ -150,11 +150,12 @@ def _expected_length(plan: RunPlan) -> str:
     return f", {samples:,} samples, about {format_duration(samples / qps / plan.time_scale)}"
 
 
-def _detected_before(plan: RunPlan) -> host.Fields:
+def _detected_before(plans: list[RunPlan]) -> host.Fields:
+    plan, options = plans[0], [plan.settings.engine.options for plan in plans]
     engine, checkpoint = plan.settings.engine, plan.inputs.checkpoint
     fields = {"system_id": plan.settings.system}
     if host.runs_here(plan.settings.model_dump()):
         fields |= host.describe_host() | host.describe_software(engine.name)
         if checkpoint is not None:
             fields |= host.describe_gpus([gpu for replica in plan.replicas for gpu in replica.devices], engine.env)
-    return fields | (describe_weights(checkpoint) if checkpoint else {})
+    return fields | (describe_weights(checkpoint, options) if checkpoint else {})

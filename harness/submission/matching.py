@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from harness.config.layers import flatten, merge
 from harness.config.settings import Settings
-from harness.runs.plan import RunPlan
+from harness.runs.plan import RunPlan, gpus_per_replica
 from harness.runs.record import RunRecord, without_secrets
 
 # These change no answer and no score, or are compared in another form. Any other setting counts.
@@ -64,6 +64,7 @@ class Identity:
             "checkpoint": checkpoint or settings["model"],
             "dataset": dataset,
             "engine": flat.get("engine.name"),
+            "accelerators": settings["replicas"]["count"] * gpus_per_replica(settings["engine"]["options"]),
         }
         scenario = {key: value for key, value in flat.items() if key.split(".")[0] not in _UNCOMPARED + _PACING}
         return cls(shared, scenario, {key: value for key, value in flat.items() if key.split(".")[0] in _PACING})
@@ -76,6 +77,10 @@ def differences(ours: Values, theirs: Values) -> str:
         for key in {**ours, **theirs}
         if ours.get(key) != theirs.get(key)
     )
+
+
+def gpus_of(record: RunRecord) -> set[str]:
+    return {name for engine in record.engines for name in engine.get("details", {}).get("gpus", ())}
 
 
 def software_of(record: RunRecord) -> Values:

@@ -17,7 +17,7 @@ from harness.submission.answers import Sources, read_answered_run
 from harness.submission.check_logs import check_log_folder
 from harness.submission.check_tree import TreeCheck, check_tree
 from harness.submission.description import Description, describe_weights
-from harness.submission.matching import Identity, differences, software_of
+from harness.submission.matching import Identity, differences, gpus_of, software_of
 from harness.submission.request import Request
 from harness.submission.results import Run, ScenarioResult
 from harness.submission.scoring import score_run
@@ -41,8 +41,7 @@ class Outcome:
 
 def package_folders(request: Request, folders: Sequence[Path], sources: Sources, view: ProgressView) -> Outcome:
     runs = _by_test(folders)
-    first = next(iter(runs.values())).record
-    rules = load_round(first.round)
+    rules = load_round(next(iter(runs.values())).record.round)
     for run in runs.values():
         if errors := errors_in(run):
             raise InputError("\n  ".join([f"Refused: {run.folder} did not pass.", *(e.message for e in errors)]))
@@ -53,7 +52,7 @@ def package_folders(request: Request, folders: Sequence[Path], sources: Sources,
         raise InputError(f"The runs lack these tests: {', '.join(lacking)}. Make them with `tokenrig run --mode`.")
     request.require_scenarios(rules, scenarios)
     require_alike(list(runs.values()))
-    description = request.describe(_detected_after(first, sources))
+    description = request.describe(_detected_after([run.record for run in runs.values()], sources))
     if request.dry_run:
         return Outcome(description.findings, runs=list(runs.values()))
     with request.workspace.claimed():
@@ -91,7 +90,7 @@ def package(
 ) -> Outcome:
     runs = [run for result in results.values() for run in result.runs]
     require_alike(runs)
-    findings = [*description.findings, *_mixed_software(runs)]
+    findings = [*description.findings, *_unlike_origins(runs)]
     kept = request.workspace.install_tree(
         request.division,
         description.system["submitter"],
@@ -109,6 +108,8 @@ def require_alike(runs: Sequence[Run]) -> None:
         for other, theirs in zip(runs[:index], identities, strict=False):
             ours = identities[index]
             different = differences(ours.shared, theirs.shared)
+            if gpus_of(run.record) != gpus_of(other.record):
+                different = "their GPUs"
             if not different and run.record.scenario == other.record.scenario:
                 different = differences(ours.scenario, theirs.scenario)
             if different:
@@ -127,9 +128,9 @@ def _by_test(folders: Sequence[Path]) -> dict[tuple[Scenario, Mode], Run]:
     return runs
 
 
-def _detected_after(record: RunRecord, sources: Sources) -> host.Fields:
+def _detected_after(records: list[RunRecord], sources: Sources) -> host.Fields:
     """The runs may have been copied from another machine, which this one cannot describe."""
-    software = software_of(record)
+    record, software = records[0], software_of(records[0])
     engine_versions = ", ".join(
         f"{name} {version}" for name, version in software.items() if name not in record.versions
     )
@@ -140,19 +141,20 @@ def _detected_after(record: RunRecord, sources: Sources) -> host.Fields:
     }
     if software.get("platform") == platform.platform() and host.runs_here(record.settings):
         fields |= host.describe_host()
-    gpus = [gpu for engine in record.engines for gpu in engine.get("details", {}).get("gpus", ())]
-    if len(set(gpus)) == 1:
-        fields["accelerator_model_name"] = gpus[0]
+    if len(gpus := gpus_of(record)) == 1:
+        fields["accelerator_model_name"] = gpus.pop()
     if record.checkpoint is not None:
         checkpoint = Checkpoint(record.checkpoint.name, Path(sources.model or record.checkpoint.folder).expanduser())
         if (checkpoint.folder / "config.json").is_file() and checkpoint.fingerprint == record.checkpoint.fingerprint:
-            fields |= describe_weights(checkpoint)
+            fields |= describe_weights(checkpoint, [each.settings["engine"]["options"] for each in records])
     return fields
 
 
-def _mixed_software(runs: Sequence[Run]) -> list[Finding]:
+def _unlike_origins(runs: Sequence[Run]) -> list[Finding]:
+    """Either may be harmless: a kernel update, or a system file that a search saved under a new name."""
+    first, *others = ({"system": run.record.system, **software_of(run.record)} for run in runs)
     return [
-        Finding.warning("mixed-software", f"{run.folder} and {runs[0].folder} ran on different software: {different}.")
-        for run in runs
-        if (different := differences(software_of(run.record), software_of(runs[0].record)))
+        Finding.warning("unlike-runs", f"{run.folder} differs from {runs[0].folder} in {different}.")
+        for run, origin in zip(runs[1:], others, strict=True)
+        if (different := differences(origin, first))
     ]

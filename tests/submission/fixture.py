@@ -26,6 +26,7 @@ from harness.submission.tree import write_tree
 DETAIL = "mlperf_log_detail.txt"
 FIELDS = {
     **dict.fromkeys([*SYSTEM_FIELDS, *MEASUREMENT_FIELDS, "calibration"], "N/A"),
+    "division": "closed",
     "submitter": "Fixture",
     "system_id": "synthetic_fixture",
     "system_name": "Synthetic test fixture",

@@ -89,10 +89,11 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
 def test_weights_are_described_only_from_evidence(tmp_path):
     config = tmp_path / "config.json"
     config.write_text('{"torch_dtype": "float16"}')
-    assert describe_weights(Checkpoint("llama", tmp_path))["weight_data_types"] == "fp16"
+    assert describe_weights(Checkpoint("llama", tmp_path), [{}])["weight_data_types"] == "fp16"
+    assert describe_weights(Checkpoint("llama", tmp_path), [{}, {"quantization": "fp8"}]) == {}
     config.write_text('{"torch_dtype": "float16", "quantization_config": {}}')
     checkpoint = Checkpoint("llama-fp8", tmp_path)
-    assert describe_weights(checkpoint) == {}
+    assert describe_weights(checkpoint, [{}]) == {}
 
     counts = {"rows": 1, "tokens": 1, "source_bytes": 2, "quantized_bytes": 1, "agreement": 1, "passed": True}
     rows = {"dataset_rows": 1000, "samples": 512, "max_length": 1024, "tokens": 1}
@@ -114,7 +115,7 @@ def test_weights_are_described_only_from_evidence(tmp_path):
         "peak_memory_bytes": 0,
     }
     (tmp_path / "tokenrig_manifest.json").write_text(json.dumps(manifest))
-    fields = describe_weights(checkpoint)
+    fields = describe_weights(checkpoint, [{}])
     assert (fields["starting_weights_filename"], fields["weight_data_types"]) == ("llama", "fp8")
     assert "512 rows of MLPerf's calibration set" in fields["calibration"]
 

@@ -10,6 +10,10 @@ import pytest
 
 from harness.config.layers import Choices, resolve
 from harness.errors import Fault
+from harness.reporting.console import make_console
+from harness.reporting.progress import ProgressView
+from harness.submission import flow
+from harness.submission.request import Request
 from harness.submission.workspace import Workspace
 from tests.submission.fixture import FIELDS
 from tests.support import COMMAND, sets, tokenrig, wait_until
@@ -85,8 +89,10 @@ def test_only_tests_that_changed_or_were_damaged_are_repeated(finished, out):
     assert "differs in engine.options.max_num_seqs (64 against 1024)" in planned.stderr
 
 
-@pytest.mark.parametrize("other", [("--dataset", "sample"), ("--round", "v5.1"), ("--model", "other")])
-def test_a_folder_never_mixes_checkpoints_datasets_or_rounds(out, other):
+@pytest.mark.parametrize(
+    "other", [("--dataset", "sample"), ("--round", "v5.1"), ("--model", "other"), sets("replicas.count=2")]
+)
+def test_a_folder_never_mixes_checkpoints_datasets_rounds_or_machines(out, other):
     outcome = tokenrig(*SHORT, "--out", out, *other)
     assert outcome.status == 2
     assert "cannot be mixed" in outcome.message("bad-input")
@@ -119,7 +125,7 @@ def test_a_failed_test_ends_its_scenario_and_no_tree_is_written(out):
 
 
 def test_finished_runs_can_be_packaged_with_the_users_paperwork(finished):
-    Path("system.json").write_text(json.dumps({**FIELDS, "division": "closed"}, indent="\t"))
+    Path("system.json").write_text(json.dumps(FIELDS, indent="\t"))
     outcome = tokenrig("submit", *folders(finished).values(), "--mock", "--description", "system.json")
     assert outcome.rules() == TOO_SHORT
     system = json.loads(
@@ -153,6 +159,30 @@ def test_refusals_come_before_any_run(arguments, reason):
     assert outcome.status == 2
     assert reason in outcome.message("bad-input")
     assert [path.name for path in Path().iterdir()] == ["notes.txt"]
+
+
+def test_a_missed_floor_ends_a_closed_submission_and_is_tried_again(monkeypatch, demo_model):
+    """A short simulation is passed off as a full run, by patching the two judges that would refuse it."""
+    monkeypatch.setattr("harness.runs.plan.classify", lambda *_: ("full", []))
+    for module in ("harness.runs.judging", "harness.submission.check_logs"):
+        monkeypatch.setattr(f"{module}.rule_breaches", lambda *_: [])
+    Path("system.json").write_text(json.dumps(FIELDS))
+    request = Request(
+        workspace=Workspace(Path("out")),
+        division="closed",
+        target="99.9",
+        description_file=Path("system.json"),
+        mock=False,
+        dry_run=False,
+    )
+    choices = Choices("instant", flags={"dataset": "sample", "model": str(demo_model)})
+    settings = {scenario: resolve(choices, scenario) for scenario in ("offline", "server")}
+    for attempts in (1, 2):
+        outcome = flow.submit(request, settings, ProgressView(make_console(stderr=True)))
+        assert {finding.rule for finding in outcome.findings} == {"accuracy-floor", "resume"}
+        tests = sorted(run.record.mode for run in request.workspace.finished_runs())
+        assert tests == ["accuracy"] * attempts + ["performance"]
+    assert not Path("out/closed").exists()
 
 
 def test_a_failed_write_leaves_the_earlier_tree_whole(out):
