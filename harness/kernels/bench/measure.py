@@ -70,12 +70,11 @@ def run_bench(
 ) -> dict[str, Any]:
     bench = workbench(model, gpu)
     torch.manual_seed(0)
-    with torch.inference_mode():
-        source = torch.randint(256, (_COPY_BYTES,), dtype=torch.uint8, device=bench.device)
-        bytes_per_us = 2 * _COPY_BYTES / sustained_us([source.clone], seconds)
-        del source
-        cases = bench.cases(rows, SEQUENCE_COUNTS)
-        measurements, findings = measure(cases, lambda calls: sustained_us(calls, seconds), progress)
+    source = torch.randint(256, (_COPY_BYTES,), dtype=torch.uint8, device=bench.device)
+    bytes_per_us = 2 * _COPY_BYTES / sustained_us([source.clone], seconds)
+    del source
+    cases = bench.cases(rows, SEQUENCE_COUNTS)
+    measurements, findings = measure(cases, lambda calls: sustained_us(calls, seconds), progress)
     return make_report(gpu.name, model, bytes_per_us, measurements, findings)
 
 
