@@ -9,7 +9,7 @@ from harness.errors import InputError, require
 from harness.kernels.settings import CONFIG_KEY, PluginSettings, ScheduleSettings
 from harness.schema import validate
 
-# These interfaces are private to vLLM, so each release is listed only once it has been run.
+# These interfaces are private to vLLM, and change between releases.
 KERNEL_RELEASES = ("0.26",)
 SCHEDULER_RELEASES = ("0.26", "0.35")
 
