@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], dest="assignments")
     parser.add_argument("--offline-samples", type=int, default=2478)
     parser.add_argument("--noise-samples", type=int, default=128)
-    parser.add_argument("--server-samples", type=int, default=2200)
+    parser.add_argument("--server-samples", type=int, default=2140)
     arguments = parser.parse_args()
 
     keep_libraries_private()
