@@ -35,7 +35,6 @@ VARIANTS = {
     "awq-int4": ("awq-int4", ONNX),
     "rtn-int4": ("rtn-int4", ONNX),
     "fp8": ("fp8", [*VLLM, "--set", "engine.options.dtype=bfloat16"]),
-    "unquantized-vllm": (None, VLLM),
 }
 
 

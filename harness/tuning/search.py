@@ -83,7 +83,7 @@ class Search:
             record.offline_qps = measure_offline(rig, self._deadline_s)
             if record.offline_qps is None:
                 return None
-            self._view.console.print(f"Offline sustains {record.offline_qps:,.4g} samples/s.")
+            self._view.console.print(f"Offline sustains {record.offline_qps:,.2f} samples/s.")
             ladder = ladder_under(record.offline_qps, request.scenario, rig, capped=self._plan.is_short)
         climb(rig, ladder, self._note, deadline_s=self._deadline_s)
         if self._full_plan is None or ladder.best is None or _is_full_length(ladder.best, rig):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.config.layers import Choices, changed, flatten, resolve
-from harness.config.settings import MAX_QPS, MAX_SAMPLES, MIN_QPS
+from harness.config.settings import MAX_SAMPLES, MIN_QPS
 from harness.errors import Fault, InputError, TokenrigError
 from harness.findings import Finding
 from harness.folders import free_bytes
@@ -35,6 +35,8 @@ _OFFLINE_SAMPLES_A_REPLICA = 4096
 _PROBES = 4
 # Too low an Offline rate voids a test, and a full one runs up to a quarter faster than a trial with its tail.
 _OFFLINE_RATE_RAISED = 1.25
+# Ten minutes of more would be over the limit on samples.
+_MAX_OFFLINE_QPS = MAX_SAMPLES // 700
 _NOISE = 0.02
 _FAILURES_TO_GIVE_UP = 6
 _MIN_FREE_BYTES = 16 << 20
@@ -168,7 +170,7 @@ class Tuner:
         trial.status, trial.duration_s = "scored" if trial.score else "failed", time.monotonic() - start_s
         self.study.write(self.folder)
         self._write_system_file()
-        console.print(f"Scored {trial.score:,.5g} {_unit(scenario)}." if trial.score else f"Failed: {trial.cause}")
+        console.print(f"Scored {_rounded(trial.score)} {_unit(scenario)}." if trial.score else f"Failed: {trial.cause}")
 
     def _score(self, trial: Trial) -> tuple[float | None, str | None]:
         """The score, or why there is none."""
@@ -184,7 +186,7 @@ class Tuner:
             raise _OutOfTime
         errors = [finding.message for finding in record.findings if finding.severity == "error"]
         qps = (record.figures.samples_per_second or 0) * _OFFLINE_RATE_RAISED
-        trial.qps = min(max(float(f"{qps:.3g}"), MIN_QPS), MAX_QPS)
+        trial.qps = min(max(float(f"{qps:.3g}"), MIN_QPS), _MAX_OFFLINE_QPS)
         return (None, errors[0]) if errors else (record.figures.tokens_per_second, None)
 
     def _highest_rate(self, rig: LoadgenRig, trial: Trial) -> tuple[float | None, str | None]:
@@ -248,8 +250,13 @@ def describe(changes: Changes) -> str:
 def describe_gain(gain: Gain) -> str:
     against = "the starting settings failed"
     if gain.start and gain.gain is not None:
-        against = f"{gain.gain:+.1%} over the starting {gain.start:,.5g}"
-    return f"{gain.best or 0:,.5g} {gain.unit}, {against}; best of {gain.trials} trial(s), {gain.failed_trials} failed."
+        against = f"{gain.gain:+.1%} over the starting {_rounded(gain.start)}"
+    trials = f"best of {gain.trials} trial(s), {gain.failed_trials} failed"
+    return f"{_rounded(gain.best or 0)} {gain.unit}, {against}; {trials}."
+
+
+def _rounded(score: float) -> str:
+    return f"{score:,.0f}" if score >= 1000 else f"{score:.4g}"
 
 
 def _unit(scenario: Scenario) -> str:
