@@ -82,7 +82,7 @@ class _StrictLoader(yaml.SafeLoader):
 
 
 # YAML 1.1 would read 1e3 as text.
-_StrictLoader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_StrictLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+$"), list("-+0123456789")
 )
 
