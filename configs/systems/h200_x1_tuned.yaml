@@ -10,6 +10,12 @@ engine:
   plugin:
     attention: true
     fusion: true
+    # From `tokenrig bench kernels`.
+    matmul:
+      qkv: [[1, blaslt], [257, triton], [385, blaslt], [1025, triton]]
+      out: [[1, cutlass], [65, blaslt], [129, cutlass], [257, blaslt], [385, triton], [513, cutlass], [1025, triton]]
+      gate_up: [[1, cutlass], [17, blaslt], [65, triton], [129, blaslt], [385, triton]]
+      down: [[1, cutlass], [65, blaslt], [129, cutlass], [257, blaslt], [385, triton], [513, blaslt], [769, triton]]
     schedule:
       step_rows: [128, 256, 384, 512, 768, 1024, 1536, 2048]
 offline:

@@ -65,14 +65,18 @@ def workbench(model: str, gpu: Gpu) -> Workbench:
     return Workbench(hidden, intermediate, heads, kv_heads, gpu.fp8)
 
 
+def memory_bytes_per_us(device: str, seconds: float) -> float:
+    """Reads and writes together. Not a plain copy, which reaches only two thirds of this in a CUDA graph."""
+    source = torch.randn(_COPY_BYTES // 4, device=device)
+    return 2 * _COPY_BYTES / sustained_us([source.neg], seconds)
+
+
 def run_bench(
     gpu: Gpu, model: str, rows: Sequence[int], seconds: float, progress: Callable[[Measurement], None]
 ) -> dict[str, Any]:
     bench = workbench(model, gpu)
     torch.manual_seed(0)
-    source = torch.randint(256, (_COPY_BYTES,), dtype=torch.uint8, device=bench.device)
-    bytes_per_us = 2 * _COPY_BYTES / sustained_us([source.clone], seconds)
-    del source
+    bytes_per_us = memory_bytes_per_us(bench.device, seconds)
     cases = bench.cases(rows, SEQUENCE_COUNTS)
     measurements, findings = measure(cases, lambda calls: sustained_us(calls, seconds), progress)
     return make_report(gpu.name, model, bytes_per_us, measurements, findings)
