@@ -27,6 +27,8 @@ _POLL_S = 0.2
 # One step on a 70B model can take an hour on a CPU, so a stall is a worker that uses no CPU time at all.
 STALL_S = 600
 _FULL_DISK_BYTES = 16 << 20
+# AWQ makes and frees large tensors without end. With small pages, a CPU spends over half its time on their faults.
+_HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
 
 
 def quantize(plan: QuantizePlan, view: ProgressView) -> Manifest:
@@ -49,7 +51,7 @@ def quantize(plan: QuantizePlan, view: ProgressView) -> Manifest:
             passages=plan.passages,
             trust_remote_code=plan.request.trust_remote_code,
         )
-        worker = Child("quantize.worker", msgspec.msgpack.encode(job), workspace.log)
+        worker = Child("quantize.worker", msgspec.msgpack.encode(job), workspace.log, _HUGE_PAGES)
         try:
             _watch(worker, workspace, view)
         finally:
