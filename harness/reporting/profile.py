@@ -15,9 +15,10 @@ STEPS = 16
 _STEADY_SHARE = 0.25
 _TOP_KERNELS = 12
 _NAME_LENGTH = 120
-# The first match counts: attention kernels are built from matrix libraries, and carry their names too.
+# The first match counts: attention kernels are built from matrix libraries, and carry their names too. So do
+# torch.compile's pointwise kernels and reductions, which are named after the product that they feed.
 _KINDS = {
-    "other": re.compile(r"reshape_and_cache|kv_cache_update|rope|rotary", re.I),
+    "other": re.compile(r"^triton_(poi|red|per)_|reshape_and_cache|kv_cache_update|rope|rotary", re.I),
     "attention": re.compile(r"attn|attention|flash|fmha|\bmha_|paged|\bpa_|^_(decode|prefill|merge)$", re.I),
     "matrix products": re.compile(r"gemm|gemv|matmul|nvjet|^Cijk_|wvSplitK|scaled_mm|::(add|b)?mm$|::linear$", re.I),
 }

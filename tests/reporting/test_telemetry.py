@@ -95,6 +95,7 @@ def test_the_stand_in_for_nvml_has_only_names_that_the_real_one_has():
         ("paged_attention_ll4mi_QKV_mfma16_kernel", "attention"),
         ("void vllm::reshape_and_cache_flash_kernel<__nv_bfloat16", "other"),
         ("triton_poi_fused_mul_silu_slice_1", "other"),
+        ("triton_poi_fused__to_copy_clamp_cutlass_scaled_mm_mul_reciprocal_silu_slice_2", "other"),
     ],
 )
 def test_kernels_are_sorted_by_kind(kernel, kind):
