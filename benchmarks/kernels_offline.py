@@ -1,12 +1,11 @@
-"""Offline through LoadGen on one H200: stock vLLM, then the plugin, on the same samples. About 13 minutes.
+"""Offline through LoadGen on one H200: stock vLLM, then the plugin, on the same samples. About 12 minutes.
 
 Usage: python benchmarks/kernels_offline.py LENGTHS.csv RUNS_FOLDER > benchmarks/results/offline_h200.json
 
-A finished run in RUNS_FOLDER/stock or RUNS_FOLDER/tuned is used as it is.
+Each is rehearsal.py's Offline test, in RUNS_FOLDER/stock and RUNS_FOLDER/tuned. A finished one is used as it is.
 """
 
 import json
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -16,28 +15,17 @@ from harness.runs.folder import read_samples
 from harness.runs.record import read_record
 
 SYSTEMS = {"stock": "h200_x1_rehearsal", "tuned": "h200_x1_tuned_rehearsal"}
-SAMPLES = 2478
 
 
-def run(system: str, lengths: str, folder: Path) -> dict[str, Any]:
-    command = ["run", "offline", "--system", system, "--samples", str(SAMPLES), "--set"]
-    if not folder.exists():
-        arguments = [*command, f"rehearsal.lengths={lengths}", "--out", str(folder)]
-        subprocess.run([sys.executable, "-m", "harness", *arguments], stdout=sys.stderr, check=True)
-    record = read_record(folder)
-    if (record.status, record.system, record.figures.sample_count) != ("finished", system, SAMPLES):
-        sys.exit(f"{folder} is not a finished run of {SAMPLES} samples on {system}.")
-    engine, samples = record.engines[0], read_samples(folder)
+def run(system: str, lengths: str, out: Path) -> dict[str, Any]:
+    command = [sys.executable, str(Path(__file__).with_name("rehearsal.py")), lengths, "synthetic", str(out)]
+    figures = json.loads(subprocess.check_output([*command, "--system", system, "--tests", "offline"]))["offline"]
+    if figures["system"] != system:
+        sys.exit(f"{out} holds a run of {figures['system']}, not of {system}.")
     return {
-        "command": shlex.join(["tokenrig", *command, f"rehearsal.lengths={Path(lengths).name}"]),
-        "started_at": record.started_at.isoformat(),
-        "gpus": engine["details"]["gpus"],
-        "versions": record.versions | engine["details"]["versions"],
-        "plugin": engine["details"]["plugin"],
-        "kv_tokens": engine["kv_tokens"],
-        "tokens": int(samples["output_tokens"].sum()),
-        "duration_s": record.figures.duration_s,
-        "tokens_per_second": record.figures.tokens_per_second,
+        **{key: value for key, value in figures.items() if value is not None},
+        "tokens": int(read_samples(out / "offline")["output_tokens"].sum()),
+        "plugin": read_record(out / "offline").engines[0]["details"]["plugin"],
     }
 
 
