@@ -1,6 +1,6 @@
 """One step's attention: which rows decode, which prefill, and the kernel for each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import numpy.typing as npt
@@ -20,6 +20,7 @@ class Step:
     slots: torch.Tensor
     decode_lengths: torch.Tensor | None
     prefill_tiles: torch.Tensor | None
+    prefill_tile_count: torch.Tensor | None = None
 
 
 def plan_step(
@@ -41,6 +42,28 @@ def plan_step(
     return Step(block_table, query_starts, lengths, slots, lengths[:decodes] if decodes else None, tiles)
 
 
+class GraphBuffers:
+    """Holds each step's plan at fixed addresses, so that one CUDA graph serves any mix of its row count."""
+
+    def __init__(self, max_rows: int, device: torch.device | str) -> None:
+        # Neither sequences nor tiles can outnumber the rows.
+        self._decode_lengths = torch.zeros(max_rows, dtype=torch.int32, device=device)
+        self._tiles = torch.zeros((max_rows, 2), dtype=torch.int32, device=device)
+        self._tile_count = torch.zeros(1, dtype=torch.int32, device=device)
+
+    def hold(self, step: Step) -> Step:
+        """Every sequence then goes through the decode kernel. Prompts have no length there, and get their rows next."""
+        decode_lengths = self._decode_lengths[: len(step.lengths)].zero_()
+        if step.decode_lengths is not None:
+            decode_lengths[: len(step.decode_lengths)] = step.decode_lengths
+        if step.prefill_tiles is not None:
+            self._tiles[: len(step.prefill_tiles)] = step.prefill_tiles
+        self._tile_count.fill_(0 if step.prefill_tiles is None else len(step.prefill_tiles))
+        return replace(
+            step, decode_lengths=decode_lengths, prefill_tiles=self._tiles, prefill_tile_count=self._tile_count
+        )
+
+
 def attend(
     q: torch.Tensor, cache: torch.Tensor, step: Step, out: torch.Tensor, score_scale: float, out_scale: float
 ) -> None:
@@ -50,5 +73,5 @@ def attend(
     if step.prefill_tiles is not None:
         prefill.prefill_attention(
             q, cache, step.block_table, step.lengths, step.query_starts, step.prefill_tiles, out,
-            score_scale, out_scale,
+            score_scale, out_scale, tile_count=step.prefill_tile_count,
         )  # fmt: skip

@@ -35,7 +35,7 @@ def install(settings: Mapping[str, Any], options: dict[str, Any]) -> dict[str, A
     if plugin.attention:
         _install_attention(options)
     if plugin.fusion:
-        _install_model(options)
+        _install_model(plugin, options)
     options["additional_config"] = {**options.get("additional_config", {}), CONFIG_KEY: record}
     off = {part: "not switched on in engine.plugin" for part in _PARTS if not record[part]}
     return {**record, "off": off, "vllm": version}
@@ -142,16 +142,22 @@ def _install_attention(options: dict[str, Any]) -> None:
     options["attention_backend"] = "CUSTOM"
 
 
-def _install_model(options: dict[str, Any]) -> None:
+def _install_model(plugin: PluginSettings, options: dict[str, Any]) -> None:
     from vllm import ModelRegistry
 
     from harness.kernels.vllm_model import FusedLlamaForCausalLM
 
     ModelRegistry.register_model("LlamaForCausalLM", FusedLlamaForCausalLM)
-    # Nothing is left for torch.compile to fuse. Larger steps hide their launches without a graph.
-    options["compilation_config"] = {
-        "cudagraph_capture_sizes": _GRAPH_ROWS,
-        **options.get("compilation_config", {}),
+    options["compilation_config"] = compilation_config(plugin, options.get("compilation_config", {}))
+
+
+def compilation_config(plugin: PluginSettings, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Nothing is left for torch.compile to fuse. A step that is padded to a graph's size wastes those rows."""
+    every_step = plugin.graphs == "all"
+    step_rows = plugin.schedule.step_rows if plugin.schedule and every_step else ()
+    return {
+        **given,
+        "cudagraph_capture_sizes": sorted({*given.get("cudagraph_capture_sizes", _GRAPH_ROWS), *step_rows}),
         "mode": 0,
-        "cudagraph_mode": "FULL_DECODE_ONLY",
+        "cudagraph_mode": "FULL" if every_step else "FULL_DECODE_ONLY",
     }

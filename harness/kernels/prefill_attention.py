@@ -42,15 +42,15 @@ def plan_tiles(query_starts: npt.NDArray[np.int32], first: int, queries: int) ->
 
 
 @triton.jit
-def _prefill(
-    q_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor, lengths_ptr: tl.tensor,
+def _attend_tile(
+    work: tl.tensor, q_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor, lengths_ptr: tl.tensor,
     starts_ptr: tl.tensor, tiles_ptr: tl.tensor, out_ptr: tl.tensor, score_scale: tl.tensor,
     out_scale: tl.tensor, q_stride: tl.tensor, table_stride: tl.tensor, KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr, SLOTS: tl.constexpr, DIM: tl.constexpr, PAGE: tl.constexpr, QUERIES: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:  # fmt: skip
-    kv_head = tl.program_id(0) % KV_HEADS
-    tile = tl.program_id(0) // KV_HEADS
+    kv_head = work % KV_HEADS
+    tile = work // KV_HEADS
     sequence = tl.load(tiles_ptr + 2 * tile)
     first_row = tl.load(tiles_ptr + 2 * tile + 1)
     end_row = tl.load(starts_ptr + sequence + 1)
@@ -91,6 +91,27 @@ def _prefill(
     tl.store(out_ptr + ((row * KV_HEADS * GROUP + head) * DIM)[:, None] + channel, out, mask=real)
 
 
+@triton.jit
+def _prefill(
+    q_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor, lengths_ptr: tl.tensor,
+    starts_ptr: tl.tensor, tiles_ptr: tl.tensor, count_ptr: tl.tensor, out_ptr: tl.tensor, score_scale: tl.tensor,
+    out_scale: tl.tensor, q_stride: tl.tensor, table_stride: tl.tensor, KV_HEADS: tl.constexpr,
+    GROUP: tl.constexpr, SLOTS: tl.constexpr, DIM: tl.constexpr, PAGE: tl.constexpr, QUERIES: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:  # fmt: skip
+    if count_ptr is None:
+        _attend_tile(
+            tl.program_id(0), q_ptr, cache_ptr, table_ptr, lengths_ptr, starts_ptr, tiles_ptr, out_ptr,
+            score_scale, out_scale, q_stride, table_stride, KV_HEADS, GROUP, SLOTS, DIM, PAGE, QUERIES, TILE,
+        )  # fmt: skip
+    else:
+        for work in range(tl.program_id(0), tl.load(count_ptr) * KV_HEADS, tl.num_programs(0)):
+            _attend_tile(
+                work, q_ptr, cache_ptr, table_ptr, lengths_ptr, starts_ptr, tiles_ptr, out_ptr,
+                score_scale, out_scale, q_stride, table_stride, KV_HEADS, GROUP, SLOTS, DIM, PAGE, QUERIES, TILE,
+            )  # fmt: skip
+
+
 def prefill_attention(
     q: torch.Tensor,
     cache: torch.Tensor,
@@ -102,13 +123,18 @@ def prefill_attention(
     score_scale: float,
     out_scale: float,
     tiling: PrefillTiling = TILING,
+    tile_count: torch.Tensor | None = None,
 ) -> None:
-    """Attend for the rows in `tiles` (from `plan_tiles`); the rest is as in `decode_attention`."""
+    """Attend for the rows in `tiles` (from `plan_tiles`); the rest is as in `decode_attention`.
+
+    With `tile_count`, only so many tiles hold, and the launch is the same however many that is.
+    """
     _, kv_heads, page, width = cache.shape
     dim = width // 2
     group = out.shape[1] // dim // kv_heads
-    _prefill[(tiles.shape[0] * kv_heads,)](
-        q, cache, block_table, lengths, query_starts, tiles, out,
+    launched = tiles.shape[0] if tile_count is None else triton.cdiv(out.shape[0], tiling.queries(group))
+    _prefill[(launched * kv_heads,)](
+        q, cache, block_table, lengths, query_starts, tiles, tile_count, out,
         score_scale * math.log2(math.e), out_scale, q.stride(0), block_table.stride(0),
         kv_heads, group, triton.next_power_of_2(group), dim, page, tiling.queries(group), tiling.tokens,
         num_warps=tiling.warps, num_stages=tiling.stages,

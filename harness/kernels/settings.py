@@ -30,14 +30,17 @@ class ScheduleSettings(Strict):
 class PluginSettings(Strict):
     attention: bool = False
     fusion: bool = False
+    graphs: Literal["decode", "all"] = "decode"
     matmul: dict[Product, LibraryByRows] = Field(default_factory=dict)
     schedule: ScheduleSettings | None = None
 
     @model_validator(mode="after")
-    def _check_matmul(self) -> Self:
+    def _check_fused_layer(self) -> Self:
         for product, table in self.matmul.items():
             if any(first[0] >= second[0] for first, second in pairwise(table)):
                 raise ValueError(f"the row counts of matmul.{product} must rise")
         if self.matmul and not self.fusion:
             raise ValueError("matmul chooses the products of the fused layer, so it needs fusion: true")
+        if self.graphs == "all" and not self.fusion:
+            raise ValueError("graphs is about the fused layer's launches, so it needs fusion: true")
         return self

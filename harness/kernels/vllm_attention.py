@@ -8,21 +8,29 @@ import torch
 from vllm.v1.attention.backend import AttentionBackend, AttentionCGSupport, AttentionMetadataBuilder
 from vllm.v1.attention.backends.triton_attn import TritonAttentionImpl
 
-from harness.kernels.attention import Step, attend, plan_step
+from harness.kernels.attention import GraphBuffers, Step, attend, plan_step
+from harness.kernels.settings import CONFIG_KEY, PluginSettings
 
 
 class StepBuilder(AttentionMetadataBuilder):
-    _cudagraph_support = AttentionCGSupport.UNIFORM_SINGLE_TOKEN_DECODE
     reorder_batch_threshold = 1
+
+    @classmethod
+    def get_cudagraph_support(cls, vllm_config: Any, kv_cache_spec: Any) -> Any:
+        if _graphs_every_step(vllm_config):
+            return AttentionCGSupport.ALWAYS
+        return AttentionCGSupport.UNIFORM_SINGLE_TOKEN_DECODE
 
     def __init__(self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: Any) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         heads = vllm_config.model_config.get_num_attention_heads(vllm_config.parallel_config)
         self._group = heads // kv_cache_spec.num_kv_heads
+        max_rows = vllm_config.scheduler_config.max_num_batched_tokens
+        self._buffers = GraphBuffers(max_rows, device) if _graphs_every_step(vllm_config) else None
 
     def build(self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False) -> Step:
         batch = common_attn_metadata
-        return plan_step(
+        step = plan_step(
             batch.query_start_loc_cpu.numpy(),
             batch.query_start_loc,
             batch.seq_lens,
@@ -30,6 +38,11 @@ class StepBuilder(AttentionMetadataBuilder):
             batch.slot_mapping,
             self._group,
         )
+        return step if self._buffers is None else self._buffers.hold(step)
+
+
+def _graphs_every_step(vllm_config: Any) -> bool:
+    return PluginSettings.model_validate(vllm_config.additional_config[CONFIG_KEY]).graphs == "all"
 
 
 class PagedFp8Impl(TritonAttentionImpl):

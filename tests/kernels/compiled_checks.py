@@ -38,6 +38,9 @@ def paged(e4m3):
 LAUNCHES = {
     "decode": lambda e4m3: decode_attention(*paged(e4m3), blank(4, 8192, dtype=e4m3), 0.1, 0.1),
     "prefill": lambda e4m3: prefill_attention(*paged(e4m3), ints(5), ints(4, 2), blank(4, 8192, dtype=e4m3), 0.1, 0.1),
+    "prefill_in_a_graph": lambda e4m3: prefill_attention(
+        *paged(e4m3), ints(5), ints(4, 2), blank(4, 8192, dtype=e4m3), 0.1, 0.1, tile_count=ints(1)
+    ),
     "matmul": lambda e4m3: matmul.matmul(blank(2048, 8192, dtype=e4m3), blank(8192, 8192, dtype=e4m3), 0.1, BF16),
     "matmul_swiglu": lambda e4m3: matmul.matmul_swiglu(
         blank(2048, 8192, dtype=e4m3), blank(57344, 8192, dtype=e4m3), 0.1, 0.1, e4m3
@@ -70,7 +73,7 @@ def test_compiles_and_fits(name, kernel, monkeypatch):
 
     assert compiled
     assert all(binary.metadata.shared <= gpu.shared_bytes for binary in compiled)
-    if kernel in ("decode", "prefill") or kernel.startswith("matmul"):
+    if kernel.startswith(("decode", "prefill", "matmul")):
         assert ("v_mfma" if name == "gfx942" else "mma") in compiled[0].asm[gpu.code]
     if name == "gfx942" and kernel != "matmul_glu":
         assert "f8E4M3FNUZ" in compiled[0].asm["ttgir"]

@@ -8,7 +8,7 @@ import torch
 from triton.runtime import interpreter
 
 from harness.kernels import fp8, matmul, reference, rowwise
-from harness.kernels.attention import attend
+from harness.kernels.attention import GraphBuffers, attend, plan_step
 from harness.kernels.bench.cases import Workbench
 from harness.kernels.bench.measure import measure
 from harness.kernels.decode_attention import DecodeTiling, decode_attention
@@ -86,6 +86,29 @@ def test_a_mixed_step_with_chunks_and_a_late_decode(shape, dtype, allowed):
     for sequence in range(len(lengths)):
         rows, expected = batch.attention(sequence, 0.007, 0.4)
         assert relative_error(out[rows], expected) < allowed
+
+
+def test_one_graphs_launches_serve_any_mix_of_its_rows():
+    """A graph keeps the first step's tensors, and a replay sees only what was written into them."""
+    rows, shape, buffers = 40, (8, 1, 64), GraphBuffers(64, "cpu")
+    starts, lengths = torch.zeros(rows + 1, dtype=torch.int32), torch.zeros(rows, dtype=torch.int32)
+    table, captured = torch.zeros(rows, 16, dtype=torch.int32), None
+    # Only decodes; more tiles than the launch has programs; no decode; and decodes again over stale tiles.
+    for new_tokens in ([1] * 3, [1, 1, 2, 2, 3, 5, 19], [40], [1] * 2):
+        batch, _ = poisoned_batch([count + 9 for count in new_tokens], new_tokens, shape, 16)
+        count = len(new_tokens)
+        starts.fill_(sum(new_tokens))[: count + 1] = batch.step.query_starts
+        lengths.zero_()[:count], table[:count] = batch.step.lengths, batch.step.block_table
+        step = buffers.hold(plan_step(starts.numpy(), starts, lengths, table, batch.step.slots, 8))
+        captured = captured or step
+        q = torch.cat([batch.q, batch.q.new_zeros(rows - len(batch.q), 8, 64)])
+        out = torch.full((rows, 8 * 64), math.nan, dtype=HALF)
+
+        attend(q, batch.cache, captured, out, 0.007, 0.4)
+
+        for sequence in range(count):
+            own_rows, expected = batch.attention(sequence, 0.007, 0.4)
+            assert relative_error(out[own_rows], expected) < HALF_ERROR
 
 
 @pytest.mark.parametrize("rows", [1, 77])

@@ -7,7 +7,7 @@ import pytest
 from harness.config.layers import Choices, resolve
 from harness.errors import InputError
 from harness.files import shipped_names
-from harness.kernels.plugin import install
+from harness.kernels.plugin import compilation_config, install
 from harness.kernels.settings import PluginSettings, library_at
 
 LLAMA = {"architectures": ["LlamaForCausalLM"], "hidden_size": 8192, "num_attention_heads": 64}
@@ -34,6 +34,7 @@ def attempt(tmp_path, monkeypatch):
         ({"matmul": {"qkv": [[1, "triton"]]}}, {}, "needs fusion: true"),
         ({"fusion": True, "matmul": {"qkv": [[1, "fastest"]]}}, {}, "engine.plugin.matmul.qkv"),
         ({"fusion": True, "matmul": {"qkv": [[1, "triton"], [1, "blaslt"]]}}, {}, "must rise"),
+        ({"attention": True, "graphs": "all"}, {}, "graphs is about"),
         ({"schedule": {"step_rows": []}}, {}, "step_rows"),
         ({"schedule": {"step_rows": [0]}}, {}, "step_rows"),
         ({"schedule": {}}, {"version": "0.11.2"}, "this is vLLM 0.11.2"),
@@ -62,6 +63,15 @@ def test_the_record_tells_what_is_on_and_off(attempt):
     assert options["additional_config"]["theirs"] == 1
 
 
+@pytest.mark.parametrize(
+    ("graphs", "mode", "sizes"), [("decode", "FULL_DECODE_ONLY", [8, 64]), ("all", "FULL", [8, 64, 1024])]
+)
+def test_graphs_for_every_step_cover_the_schedules_row_counts(graphs, mode, sizes):
+    plugin = PluginSettings(fusion=True, graphs=graphs, schedule={"step_rows": [64, 1024]})
+    config = compilation_config(plugin, {"cudagraph_capture_sizes": [8, 64]})
+    assert (config["cudagraph_mode"], config["cudagraph_capture_sizes"]) == (mode, sizes)
+
+
 @pytest.mark.parametrize(("rows", "library"), [(7, "cutlass"), (8, "triton"), (128, "triton"), (129, "blaslt")])
 def test_a_library_holds_up_to_the_next_entry(rows, library):
     assert library_at(((8, "triton"), (129, "blaslt")), rows, "cutlass") == library
@@ -73,5 +83,5 @@ def test_shipped_systems_are_valid_and_leave_amd_stock(scenario):
         name: PluginSettings.model_validate(resolve(Choices(name), scenario).engine.plugin)
         for name in shipped_names("systems")
     }
-    assert plugins["h200_x1_tuned"].attention
+    assert plugins["h200_x1_tuned"].attention == (scenario == "offline")
     assert not any(p.attention or p.fusion for name, p in plugins.items() if name.startswith("mi3"))
