@@ -14,11 +14,10 @@ from typing import Any
 import numpy as np
 
 from harness.data import tables
+from harness.data.tables import MAX_DATASET_BYTES
 from harness.data.token_rows import TokenRows
 from harness.errors import InputError
 from harness.files import decode_text, read_bytes
-
-MAX_DATASET_BYTES = 2 << 30
 
 # Of MLCommons' pickles, unpacked.
 OFFICIAL_SHA256 = "b64e66e54b6267f79eb4f9ccec52d466bab3ac94747ed258c3b0f337ed166fab"
@@ -112,16 +111,15 @@ def _read(path: Path, *_version: int) -> Dataset:
 
 
 def _gunzip(data: bytes, path: Path) -> bytes:
-    unpacked = io.BytesIO()
     try:
         with gzip.open(io.BytesIO(data)) as file:
-            while chunk := file.read(1 << 24):
-                unpacked.write(chunk)
-                if unpacked.tell() > MAX_DATASET_BYTES:
-                    raise InputError(f"{path} unpacks to over {MAX_DATASET_BYTES >> 30} GiB, the limit.")
+            # Seeking unpacks and keeps nothing, so a file that is too large costs no memory.
+            if file.seek(MAX_DATASET_BYTES + 1) > MAX_DATASET_BYTES:
+                raise InputError(f"{path} unpacks to over {MAX_DATASET_BYTES >> 30} GiB, the limit.")
+            file.seek(0)
+            return file.read()
     except (EOFError, OSError, zlib.error) as error:
         raise InputError(f"{path} is cut off or damaged ({error}). Download it again.") from None
-    return unpacked.getvalue()
 
 
 def _format_by_name(path: Path) -> str | None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import harness
-from harness.data.dataset import MAX_DATASET_BYTES
+from harness.data.tables import MAX_DATASET_BYTES
 from harness.errors import Fault, InputError, first_line
 
 # In a row, without a new byte.

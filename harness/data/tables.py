@@ -11,8 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from harness.errors import InputError, first_line
 
+MAX_DATASET_BYTES = 2 << 30
+MAX_ROWS = 2_000_000
+
+_PARQUET_BATCH_ROWS = 128
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 20
 
@@ -86,6 +92,7 @@ def read_csv(text: str, path: Path, known_columns: Collection[str]) -> Table:
                     )
                 rows.append(row)
                 line_numbers.append(line)
+                _check_rows(len(rows), path)
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Check the quotes.") from None
@@ -107,6 +114,7 @@ def read_json_lines(text: str, path: Path) -> Table:
             raise InputError(f"{path}, line {line}: each line must be one JSON object.")
         records.append(_by_plain_name(record.items(), f"{path}, line {line}"))
         line_numbers.append(line)
+        _check_rows(len(records), path)
     names = dict.fromkeys(name for record in records for name in record)
     return Table(path, {name: [record.get(name) for record in records] for name in names}, line_numbers)
 
@@ -116,11 +124,28 @@ def read_parquet(data: bytes, path: Path) -> Table:
     import pyarrow.parquet
 
     try:
-        table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read()
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
+        _check_rows(file.metadata.num_rows, path)
+        table = pyarrow.Table.from_batches(_bounded_batches(file, path), file.schema_arrow)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path} is damaged or cut off ({first_line(error)}). Copy it again.") from None
     columns = ((name, list(table.column(index).to_numpy())) for index, name in enumerate(table.column_names))
     return Table(path, _by_plain_name(columns, path), metadata=table.schema.metadata or {})
+
+
+def _bounded_batches(file: Any, path: Path) -> list[Any]:
+    """Repeated values take next to no room in Parquet, so a small file can unpack to any size."""
+    too_large = InputError(f"{path} unpacks to over {MAX_DATASET_BYTES >> 30} GiB, the limit.")
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+    if sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks) > MAX_DATASET_BYTES:
+        raise too_large
+    batches, size = [], 0
+    for batch in file.iter_batches(_PARQUET_BATCH_ROWS):
+        if (size := size + batch.nbytes) > MAX_DATASET_BYTES:
+            raise too_large
+        batches.append(batch)
+    return batches
 
 
 def read_pickle(data: bytes, path: Path) -> Table:
@@ -134,6 +159,11 @@ def read_pickle(data: bytes, path: Path) -> Table:
                     f"{path} names {full_name}, which is no part of a plain DataFrame, and a pickle can run "
                     "code. If you trust it, convert it: pandas.read_pickle(FILE).to_parquet(NEW_FILE)."
                 )
+            # Called directly, ndarray would take a pickle's bytes for pointers to objects.
+            if full_name == "numpy.ndarray":
+                return None
+            if full_name.endswith("._reconstruct"):
+                return lambda *_: np.empty(0)  # the array's state follows
             return super().find_class(*full_name.rsplit(".", 1))
 
     try:
@@ -142,6 +172,7 @@ def read_pickle(data: bytes, path: Path) -> Table:
             frame = Unpickler(io.BytesIO(data)).load()
         if not isinstance(frame, pandas.DataFrame):
             raise InputError(f"{path} holds a {type(frame).__name__}, not a pandas DataFrame.")
+        _check_rows(len(frame), path)
         columns = [(name, column.astype(object).where(column.notna(), None).tolist()) for name, column in frame.items()]
     except InputError:
         raise
@@ -151,6 +182,11 @@ def read_pickle(data: bytes, path: Path) -> Table:
             "Copy it again, or save it as Parquet with the pandas that wrote it."
         ) from None
     return Table(path, _by_plain_name(columns, path))
+
+
+def _check_rows(rows: int, path: Path) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"{path} has over {MAX_ROWS:,} rows, the limit.")
 
 
 def _plain(name: object) -> str:
