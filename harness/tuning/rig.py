@@ -24,6 +24,7 @@ _RATE_RULES = ("ttft-limit", "tpot-limit", "early-stopping")
 class TuningView(ProgressView):
     def test_starting(self, spec: LoadgenSpec, qps: float, expected_samples_per_s: float) -> None:
         """An Offline test here has a nominal rate, from which no length can be foretold."""
+        self.forget_rate()
         if not spec.offline:
             longest = format_duration(spec.sample_count / expected_samples_per_s)
             self.console.print(f"Probing {qps:,g} queries/s, for {longest} at most.")
