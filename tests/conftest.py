@@ -9,6 +9,13 @@ from tests.support import CALIBRATION, DEMO_MODEL, SHARED_DATA, need
 keep_libraries_private()
 # OpenMP's threads spin while they wait, which makes a CPU engine many times slower on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    """Files with real engines go first, so that no long one is left to run alone at the end."""
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow_files)
 
 
 @pytest.fixture
