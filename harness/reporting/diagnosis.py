@@ -203,11 +203,14 @@ def _batch_limit(evidence: Evidence) -> str | None:
     if (share := _batch_share(evidence)) is None:
         return None
     limits = evidence.limits
-    no_room = limits and p99(evidence.samples["tpot_ms"]) >= _NEAR_LIMIT * limits.tpot_ms
-    advice = "TPOT has no room for a higher engine.options.max_num_seqs, so lower --qps"
+    advice = "raise engine.options.max_num_seqs"
+    if limits and p99(evidence.samples["tpot_ms"]) >= _NEAR_LIMIT * limits.tpot_ms:
+        advice = "TPOT has no room for a higher engine.options.max_num_seqs, so lower --qps"
+    elif evidence.engines["kv_usage"].max() >= _FULL:
+        advice = f"the KV cache filled too, so raise engine.options.gpu_memory_utilization before you {advice}"
     return (
         f"Batch limit reached: samples waited behind a full batch of {evidence.max_sequences:,} for {share:.0%} of "
-        f"the test; {advice if no_room else 'raise engine.options.max_num_seqs'}."
+        f"the test; {advice}."
     )
 
 

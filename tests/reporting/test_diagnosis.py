@@ -23,6 +23,13 @@ def diagnose(arguments, assignments=(), env=None):
         ("batch-limit", STEADY, ["engine.options.max_num_seqs=16"], None, "raise engine.options.max_num_seqs"),
         ("batch-limit", ["offline", "--samples", 500], ["engine.options.max_num_seqs=32"], None, "max_num_seqs"),
         (
+            "batch-limit",
+            ["offline", "--samples", 600],
+            ["engine.options.max_num_seqs=32", "engine.options.kv_tokens=8800"],
+            None,
+            "the KV cache filled too",
+        ),
+        (
             "prefill",
             ["server", "--qps", 25, "--samples", 150],
             [

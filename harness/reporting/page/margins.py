@@ -76,7 +76,7 @@ def _throughput(subject: Subject) -> list[Card]:
     detail = f"{figures.samples_per_second or 0:,.2f} samples/s"
     if subject.check.limits and figures.target_qps:
         detail += f" at a target of {figures.target_qps:,g}"
-    return [Card("Throughput", f"{figures.tokens_per_second:,.1f}", "tokens/s", detail)]
+    return [Card("Score", f"{figures.tokens_per_second:,.1f}", "tokens/s", detail)]
 
 
 def _latencies(subject: Subject) -> list[Card]:
@@ -112,10 +112,10 @@ def _early_stopping(subject: Subject) -> list[Card]:
         return [Card("Early stopping", "not judged", "", f"it needs {MIN_QUERIES} samples or more")]
     holds = not any(finding.rule in ("early-stopping", "ttft-limit", "tpot-limit") for finding in check.findings)
     if samples is None:
-        detail = f"{allowed:,} of {check.figures.sample_count:,} samples may be over a limit"
+        detail = f"{allowed:,} of {check.figures.sample_count:,} are allowed over a limit"
         return [Card("Early stopping", "met" if holds else "not met", "", detail, holds)]
     over = max(int((samples[name] > getattr(check.limits, name)).sum()) for name in ("ttft_ms", "tpot_ms"))
-    detail = f"{allowed:,} of {len(samples):,} samples may be over a limit"
+    detail = f"{allowed:,} of {len(samples):,} are allowed over a limit"
     return [Card("Early stopping", f"{over:,} over", "", detail, holds, over / max(allowed, 1))]
 
 
