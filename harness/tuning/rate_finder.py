@@ -21,6 +21,7 @@ OFFLINE_SAMPLES_A_REPLICA = 6144
 _OPENINGS = {"server": (0.9, 8), "interactive": (0.75, 16)}
 _OFFLINE_BUDGET_SHARE = 0.25
 _MARGIN_A_DOUBLING, _MAX_MARGIN = 0.02, 0.1
+_LONGER_LOOK = 1.5
 _OUT_OF_TIME = "The budget ran out."
 
 
@@ -99,6 +100,9 @@ def climb(
         share, cut_s = (
             (LEAST_SHARE, math.inf) if brief_probes else (step.least_share, left_s / (step.probes_left + 0.3))
         )
+        # A second look that the budget keeps short would add nothing, and its doubt would undo the pass.
+        if ladder.is_closed and ladder.best and cut_s * rig.time_scale < _LONGER_LOOK * ladder.best.duration_s:
+            return
         referee = Referee(rig.limits, rig.sample_count(step.qps), share, cut_s, rig.time_scale)
         if (probe := _probe(rig, step.qps, referee, deadline_s)) is None:
             return

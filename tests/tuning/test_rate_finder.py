@@ -34,6 +34,12 @@ def test_a_budget_is_kept_by_shortening_the_probes():
     assert rig.passes(qps) and not rig.passes(1.1 * qps)
 
 
+def test_a_pass_is_not_undone_by_a_shorter_look_at_the_budgets_end():
+    rig, qps, probes = search_virtually("TPOT, 1 replica", 201, budget_s=1800)
+    assert len({probe.qps for probe in probes}) == len(probes)
+    assert rig.passes(qps)
+
+
 def walk(ladder, passes):
     """`passes` takes the rate and the share of the test that runs."""
     probes = []
