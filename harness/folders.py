@@ -23,6 +23,8 @@ def replacing_folder(path: Path) -> Iterator[Path]:
                 with file.open("rb") as written:
                     os.fsync(written.fileno())
         partial.rename(path)
+    except shutil.Error as error:  # from copytree, which lists every file that failed
+        raise Fault(f"Cannot write {path}: {error.args[0][0][-1]}.") from None
     except OSError as error:
         raise Fault(f"Cannot write {path}: {error.strerror or error}.") from None
     finally:

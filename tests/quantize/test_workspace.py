@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 
 import pytest
@@ -50,6 +51,16 @@ def test_a_folder_that_cannot_be_finished_never_appears(tmp_path):
             full.write("second")
 
     assert not list(tmp_path.iterdir())
+
+
+def test_a_failed_copy_into_a_folder_gives_one_cause(tmp_path):
+    def no_room(*_):
+        raise OSError("No space left on device")
+
+    for name in "ab":
+        (tmp_path / name).touch()
+    with pytest.raises(Fault, match=r"out: No space left on device\.$"), replacing_folder(tmp_path / "out") as folder:
+        shutil.copytree(tmp_path, folder / "copy", ignore=shutil.ignore_patterns(".*"), copy_function=no_room)
 
 
 def test_the_lock_of_a_killed_compilation_is_cleared(tmp_path, monkeypatch):
