@@ -102,6 +102,9 @@ def score_run(
     distinct = np.unique(run.rows, return_index=True)[1]
     margins = {name: _margin(name, figures[name], reference, points[name][distinct]) for name in JUDGED_ROUGE}
     findings += missed_floors(figures, reference, target, source=run.log.parent, whose=whose)
+    if baseline is None and any(finding.rule == "model" for finding in run.findings):
+        message = "The floors are Llama-2-70B's, and this is another model. To audit it, score it against a --baseline."
+        findings.append(Finding.info("other-model", message))
     if len(distinct) < rules.sample_count:
         findings.append(_subset_finding(len(distinct), rules, margins["rouge1"], target))
     if run.record is None and run.dataset.source_sha256 != OFFICIAL_SHA256:

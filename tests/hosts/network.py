@@ -51,6 +51,7 @@ class Host:
             "RAY_AUTH_TOKEN": self.home.name * 4,
             "RAY_GCS_SERVER_PORT": str(RAY_PORT),
             "RAY_memory_monitor_refresh_ms": "0",
+            "RAY_worker_niceness": "0",  # or the replicas starve beside other tests
         }
         enter = ["nsenter", "--target", str(self.pid), "--net", "--uts", "--pid", "--mount", "--time"]
         process = subprocess.Popen([*enter, f"--wd={Path.cwd()}", *map(str, command)], env=env, text=True, **arguments)
