@@ -131,6 +131,7 @@ def test_a_real_model_is_run_and_scored_with_no_network(small_model, tmp_path):
     arguments = ("--model", small_model, "--samples", 4, *sets("generation.max_new_tokens=8"))
     outcome = tokenrig("score", "--run", "offline", *arguments, env=offline)
     assert (outcome.status, outcome.rules()) == (1, {"accuracy-floor", "answer-length"})
+    assert "--baseline" in outcome.message("other-model")
     figures = ast.literal_eval((outcome.folder / "accuracy.txt").read_text().removeprefix("\nResults\n\n"))
     assert figures == {name: outcome.result[name] for name in figures}
     assert (figures["gen_num"], len(outcome.result["worst"])) == (4, 3)
