@@ -11,8 +11,9 @@ from harness.errors import InputError
 from quantize import audit
 from quantize.job import Passage, Predictions
 from tests.doctor.fakes import QUARK, llama_tensors, write_checkpoint
+from tests.support import ROOT
 
-STORED = Path(__file__).with_name("manifest_v1.json").read_text()
+STORED = (ROOT / "tests" / "stored" / "manifest_v1.json").read_text()
 
 
 @pytest.mark.slow

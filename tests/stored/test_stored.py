@@ -1,0 +1,74 @@
+"""What an earlier release wrote still opens, whole.
+
+Each archive holds that release's own output for a simulated system. Add one for a new format, and never rewrite one.
+"""
+
+import csv
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.runs.record import read_record
+from harness.tuning.search_record import read_search
+from harness.tuning.study import read_study
+from tests.support import tokenrig
+
+
+@pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("format_*.tar.xz")), ids=lambda path: path.name)
+def _unpacked(request, tmp_path):
+    subprocess.run(["tar", "-xf", request.param, "-C", tmp_path], check=True)
+
+
+def stored(path):
+    return json.loads(Path(path).read_text())
+
+
+def lost(before, after, where=""):
+    """The keys whose stored value did not survive. A later release may add others."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        return [key for name in before for key in lost(before[name], after.get(name, ...), f"{where}.{name}")]
+    if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        return [key for pair in zip(before, after, strict=True) for key in lost(*pair, f"{where}[]")]
+    return [] if before == after else [where]
+
+
+@pytest.mark.parametrize(
+    ("name", "read"), [("run.json", read_record), ("search.json", read_search), ("study.json", read_study)]
+)
+def test_a_record_loses_no_value(name, read):
+    paths = list(Path().rglob(name))
+    assert paths
+    for path in paths:
+        assert lost(stored(path), read(path.parent).model_dump(mode="json")) == []
+
+
+def test_runs_are_reported_with_their_figures():
+    report = tokenrig("report", "server", "search", "study").result
+    with Path(report["csv"]).open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 4
+    expected = stored("server/run.json")["figures"]["tokens_per_second"]
+    assert float(rows[0]["tokens_per_second"]) == pytest.approx(expected, abs=0.01)
+
+
+def test_an_accuracy_run_is_checked():
+    outcome = tokenrig("check", "accuracy")
+    assert (outcome.status, outcome.rules("warning")) == (0, {"simulated", "trial", "dataset"})
+
+
+def test_a_study_resumes_with_its_trials():
+    before = stored("study/study.json")["trials"]
+    outcome = tokenrig("tune", "offline", "--system", "rack.yaml", "--samples", 64, "--trials", 3, "--out", "study")
+    assert lost(before, outcome.result["trials"][:-1]) == []
+    assert outcome.result["trials"][-1]["changes"] == {"engine.options.max_num_seqs": 16}
+
+
+def test_written_systems_keep_their_settings():
+    def dry_run(scenario, system):
+        return tokenrig("run", scenario, "--system", system, "--dry-run").result
+
+    assert dry_run("server", "search/rack.yaml")["loadgen"]["target_qps"] == stored("search/search.json")["qps"]
+    assert dry_run("offline", "study/rack.yaml")["engine"]["options"]["max_num_seqs"] == 32
+    assert dry_run("offline", "planned.yaml")["engine"]["name"] == "vllm"
