@@ -96,7 +96,7 @@ def parse_yaml(text: str, source: object) -> Any:
         value = yaml.load(text, _StrictLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: {error.problem}.") from None
+        raise InputError(f"{source}{line}: {error.problem}.{_unseen_space(text)}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None
     # Aliases let a few lines expand without bound, or refer to themselves.
@@ -107,6 +107,16 @@ def parse_yaml(text: str, source: object) -> Any:
         if isinstance(node, dict | list) and len(pending) <= 2 * MAX_YAML_NODES:
             pending += [(child, depth + 1) for child in (node.values() if isinstance(node, dict) else node)]
     return value
+
+
+def _unseen_space(text: str) -> str:
+    """Text pasted from a page or a chat looks right, and YAML's own message does not point at the cause."""
+    found = re.search(r"^ *(\t|\xa0|[\w.-]+:[\t\xa0])", text, re.MULTILINE)
+    if found is None:
+        return ""
+    line = text.count("\n", 0, found.start()) + 1
+    kind = "tab" if found[0].endswith("\t") else "no-break space"
+    return f" Line {line} has a {kind} where YAML needs plain spaces."
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """The entry point. It imports almost nothing until signals are handled."""
 
 import io
+import os
 import signal
 import sys
 import traceback
+from pathlib import Path
 from types import FrameType
 
 from harness.environment import keep_libraries_private
-from harness.errors import Fault, TokenrigError
+from harness.errors import Fault, InputError, TokenrigError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _INTERRUPTED = 130
@@ -27,6 +29,7 @@ def main() -> None:
 
         if as_json:
             output.reserve_stdout_for_json()
+        _refuse_undecodable_names()
         app.run_command(sys.argv[1:])
     except KeyboardInterrupt:
         _fail("interrupted", "Interrupted.", _INTERRUPTED, as_json)
@@ -39,6 +42,18 @@ def main() -> None:
         if not isinstance(error, OSError):
             traceback.print_exc()
         _fail(Fault.rule, f"{type(error).__name__}: {error}", Fault.exit_status, as_json)
+
+
+def _refuse_undecodable_names() -> None:
+    """Such a name cannot be written to run.json, and that would show only after the checks had passed."""
+    for name in (*sys.argv[1:], str(Path.cwd())):
+        try:
+            name.encode()
+        except UnicodeEncodeError:
+            raise InputError(
+                f"The name {os.fsencode(name)!r} is not valid in this locale's {sys.getfilesystemencoding()}. "
+                "Rename it, or set LC_ALL=C.UTF-8 if it is UTF-8."
+            ) from None
 
 
 def _interrupt(_number: int, _frame: FrameType | None) -> None:

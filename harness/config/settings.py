@@ -1,5 +1,6 @@
 """Everything that a run can be told. `docs/settings.md` describes each key for users."""
 
+import json
 import re
 from typing import Any, Literal, Self
 
@@ -15,6 +16,10 @@ MAX_QPS = 100_000
 MIN_QPS = 0.001
 MAX_REPLICAS = 1024
 
+_PLAIN_VALUE = re.compile(r"true|false|-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?")
+# Options whose value is text even if it is all digits.
+_TEXT_OPTION = re.compile(r"(revision|name|model)$")
+
 
 class EngineSettings(Strict):
     name: str = "transformers"
@@ -24,6 +29,16 @@ class EngineSettings(Strict):
     url: str | list[str] | None = None
     time_scale: float = Field(default=1, gt=0, le=1000)
     trust_remote_code: bool = False
+
+    @field_validator("options")
+    @classmethod
+    def _unquote(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        """Read "0.96" and "false" as every typed setting does. As text, "false" would count as true."""
+        return options | {
+            name: json.loads(value.lower())
+            for name, value in options.items()
+            if isinstance(value, str) and _PLAIN_VALUE.fullmatch(value.lower()) and not _TEXT_OPTION.search(name)
+        }
 
     @field_validator("env", mode="before")
     @classmethod

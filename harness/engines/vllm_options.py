@@ -44,7 +44,9 @@ def engine_arguments(spec: EngineSpec) -> dict[str, Any]:
             "speed. Use a rehearsal system, whose random weights are lifelike."
         )
     length = options.get("max_model_len", spec.context_tokens)
-    if not isinstance(length, int) or length < spec.context_tokens:
+    if not isinstance(length, int) or length < 1:
+        raise InputError(f"engine.options.max_model_len must be a number of tokens, such as 2048, not {length!r}.")
+    if length < spec.context_tokens:
         raise InputError(
             f"engine.options.max_model_len is {length!r}, which would cut answers short: a prompt and its "
             f"answer may need {spec.context_tokens} tokens. Raise it or remove it."

@@ -56,6 +56,8 @@ def test_every_shipped_system_resolves_and_describes_itself(name):
         ("qps: .inf", "finite"),
         ("qps: 1\nqps: 2", "line 2: qps is given twice"),
         ("qps: [1", "mine.yaml, line 1"),
+        ("qps:\xa01\nsamples: 2", "Line 1 has a no-break space"),
+        ("replicas:\n\tcount: 2", "Line 2 has a tab"),
         ("- 1", "must hold `key: value` lines"),
         ("format_version: 2", "this tokenrig reads 1"),
         ("extends: mine.yaml", "extends itself"),
@@ -82,6 +84,12 @@ def test_yaml_keys_are_names_and_exponents_are_numbers():
     choices = Choices("instant", assignments=["engine.options={slowdown: {1: 2}, load_s: 1e-3}"])
     options = resolve(choices, "server").engine.options
     assert (options["slowdown"], options["load_s"]) == ({"1": 2}, 0.001)
+
+
+def test_quoted_engine_options_are_numbers_and_truths_except_names():
+    text = "engine: {options: {share: '0.96', seqs: '768', eager: 'False', revision: '1234567', dtype: fp8}}"
+    options = resolve(Choices(system(text)), "server").engine.options
+    assert options == {"share": 0.96, "seqs": 768, "eager": False, "revision": "1234567", "dtype": "fp8"}
 
 
 def test_changed_keeps_the_rest_and_validates():

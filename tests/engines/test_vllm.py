@@ -67,6 +67,7 @@ def test_defaults_follow_the_rules():
         ({"enable_prefix_caching": True}, "no reuse between queries"),
         ({"speculative_config": {"method": "ngram"}}, "no speculative decoding"),
         ({"max_model_len": 1500}, "may need 2048 tokens"),
+        ({"max_model_len": "2k"}, "must be a number of tokens"),
         ({"load_format": "dummy"}, "nearly all zero"),
         ({"data_parallel_size": 8}, "replicas.count"),
     ],

@@ -170,3 +170,13 @@ def test_a_dry_run_needs_no_model_dataset_or_gpu(tmp_path):
     assert (engine["replicas"], engine["options"]["enable_prefix_caching"]) == (8, False)
     assert (outcome.result["submittable"], "unchecked" in outcome.rules("warning")) == (False, True)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("place", ["argument", "working folder"])
+def test_a_name_that_is_not_utf8_is_refused_before_anything_runs(place, monkeypatch):
+    folder = Path(os.fsdecode("café".encode("latin-1")))
+    folder.mkdir()
+    if place == "working folder":
+        monkeypatch.chdir(folder)
+    outcome = tokenrig("run", "offline", "--system", "instant", "--out", folder if place == "argument" else "out")
+    assert outcome.status == 2 and "caf\\xe9" in outcome.message("bad-input")
