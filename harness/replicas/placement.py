@@ -27,8 +27,9 @@ def visibility(devices: Sequence[int], env: Mapping[str, str]) -> dict[str, str]
     vLLM refuses to start if HIP's and CUDA's variables differ. ROCR_VISIBLE_DEVICES is left alone: it
     filters first, and HIP's numbers count within it.
     """
-    name = next((name for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if name in env), None)
-    if name is None:
+    # An empty HIP variable counts as unset, as in vLLM. Otherwise every replica on an NVIDIA host would share GPU 0.
+    name = "HIP_VISIBLE_DEVICES" if env.get("HIP_VISIBLE_DEVICES") else "CUDA_VISIBLE_DEVICES"
+    if name not in env:
         ids = [str(device) for device in devices]
     else:
         visible = [part.strip() for part in env[name].split(",") if part.strip()]

@@ -23,6 +23,8 @@ def test_tensor_parallel_groups_take_consecutive_gpus():
         ({}, "1,2"),
         ({"CUDA_VISIBLE_DEVICES": "4,GPU-abc,6"}, "GPU-abc,6"),
         ({"HIP_VISIBLE_DEVICES": "7, 5, 3"}, "5,3"),
+        ({"HIP_VISIBLE_DEVICES": ""}, "1,2"),
+        ({"HIP_VISIBLE_DEVICES": "", "CUDA_VISIBLE_DEVICES": "4,5,6"}, "5,6"),
         ({"ROCR_VISIBLE_DEVICES": "4,5,6"}, "1,2"),
     ],
 )
