@@ -129,7 +129,8 @@ class EndpointEngine:
         for stream in self._streams:
             stream.cancel()
         if self._streams:
-            self._loop.run_until_complete(asyncio.wait(self._streams))
+            # A copy, since streams that have just ended leave the set before `wait` reads it.
+            self._loop.run_until_complete(asyncio.wait(set(self._streams)))
         self._loads = dict.fromkeys(self._loads, 0)
         self._events, self._failure = [], None
 

@@ -194,6 +194,22 @@ def test_one_bad_answer_fails_the_run(handler, message):
     assert message in outcome.message("fault")
 
 
+def test_a_drop_just_as_the_last_stream_ends_is_no_fault():
+    with StandIn() as server, engine_for(server) as engine:
+        engine.add(Request(0, [1, 0], 1024))
+        engine._start_streams()
+        # One turn of the loop at a time, so that it stops between the stream's end and its callbacks.
+        while not all(stream.done() for stream in engine._streams):
+            engine._loop.stop()
+            engine._loop.run_forever()
+        assert engine.stats().running == 1
+
+        engine.drop()
+
+        assert engine.stats().running == 0
+        assert answers(engine, 1) == {0: answer_to([1, 0])}
+
+
 def test_the_servers_ids_reach_the_log_and_the_key_does_not():
     async def quotes_the_key(request):
         return web.Response(status=500, text=f"failed for {request.headers['Authorization']}")
