@@ -8,33 +8,39 @@ Each is rehearsal.py's Offline test, in RUNS_FOLDER/stock and RUNS_FOLDER/tuned.
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from harness.runs.folder import read_samples
 from harness.runs.record import read_record
 
+KIND = "rehearsal on random weights, not verified by MLCommons"
 SYSTEMS = {"stock": "h200_x1_rehearsal", "tuned": "h200_x1_tuned_rehearsal"}
 
 
-def run(system: str, lengths: str, out: Path) -> dict[str, Any]:
-    command = [sys.executable, str(Path(__file__).with_name("rehearsal.py")), lengths, "synthetic", str(out)]
-    figures = json.loads(subprocess.check_output([*command, "--system", system, "--tests", "offline"]))["offline"]
+def rehearse(
+    test: str, system: str, lengths: str, dataset: str, out: Path, options: Sequence[str] = ()
+) -> dict[str, Any]:
+    command = [sys.executable, str(Path(__file__).with_name("rehearsal.py")), lengths, dataset, str(out)]
+    figures = json.loads(subprocess.check_output([*command, "--system", system, "--tests", test, *options]))[test]
     if figures["system"] != system:
         sys.exit(f"{out} holds a run of {figures['system']}, not of {system}.")
     return {
         **{key: value for key, value in figures.items() if value is not None},
-        "tokens": int(read_samples(out / "offline")["output_tokens"].sum()),
-        "plugin": read_record(out / "offline").engines[0]["details"]["plugin"],
+        "tokens": int(read_samples(out / test)["output_tokens"].sum()),
+        "plugin": read_record(out / test).engines[0]["details"]["plugin"],
     }
 
 
 def main(lengths: str, runs: str) -> None:
-    stock, tuned = (run(system, lengths, Path(runs, name)) for name, system in SYSTEMS.items())
+    stock, tuned = (
+        rehearse("offline", system, lengths, "synthetic", Path(runs, name)) for name, system in SYSTEMS.items()
+    )
     if stock["tokens"] != tuned["tokens"]:
         sys.exit(f"The runs differ in their work: {stock['tokens']} and {tuned['tokens']} tokens.")
     result = {
-        "kind": "rehearsal on random weights, not verified by MLCommons",
+        "kind": KIND,
         "command": f"python benchmarks/kernels_offline.py {Path(lengths).name} RUNS_FOLDER",
         "versions": tuned["versions"],
         "stock_tokens_per_second": stock["tokens_per_second"],
