@@ -1,11 +1,11 @@
 format_version: 1
 extends: h200_x1
-description: Llama-2-70B FP8 on one H200, with tokenrig's kernels and schedule in Offline.
-# Server and Interactive stay on stock vLLM: their steps are too short to hide the fused layer's launches.
+description: Llama-2-70B FP8 on one H200, with tokenrig's kernels and schedule in Offline and Server.
+# Interactive stays on stock vLLM, since the plugin has not been measured there.
 offline:
   qps: 15
   engine:
-    options:
+    options: &options
       max_num_seqs: 1536
       max_num_batched_tokens: 2048
       compilation_config:
@@ -14,7 +14,7 @@ offline:
       attention: true
       fusion: true
       # From `tokenrig bench kernels`.
-      matmul:
+      matmul: &matmul
         qkv: [[1, blaslt], [257, triton], [385, blaslt], [1025, triton]]
         out: [[1, cutlass], [65, blaslt], [129, cutlass], [257, blaslt], [385, triton], [513, cutlass], [1025, triton]]
         gate_up: [[1, cutlass], [17, blaslt], [65, triton], [129, blaslt], [385, triton]]
@@ -22,3 +22,15 @@ offline:
       schedule:
         step_rows: [128, 256, 384, 512, 768, 1024, 1536, 2048]
         defer_decodes: true
+server:
+  qps: 12
+  engine:
+    options: *options
+    plugin:
+      attention: true
+      fusion: true
+      # Server's steps are too short to hide the fused layer's launches.
+      graphs: all
+      matmul: *matmul
+      schedule:
+        max_prefill_delay_ms: 1000

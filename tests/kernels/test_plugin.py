@@ -83,5 +83,5 @@ def test_shipped_systems_are_valid_and_leave_amd_stock(scenario):
         name: PluginSettings.model_validate(resolve(Choices(name), scenario).engine.plugin)
         for name in shipped_names("systems")
     }
-    assert plugins["h200_x1_tuned"].attention == (scenario == "offline")
+    assert plugins["h200_x1_tuned"].attention == (scenario != "interactive")
     assert not any(p.attention or p.fusion for name, p in plugins.items() if name.startswith("mi3"))
