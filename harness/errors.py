@@ -2,7 +2,11 @@
 
 import difflib
 import importlib.util
+import re
 from collections.abc import Iterable
+
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_MAX_QUOTE = 300
 
 
 class TokenrigError(Exception):
@@ -30,6 +34,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def last_line(output: str) -> str:
+    """Of another program's output, fit to quote: without colours, and only the last state of a progress bar."""
+    lines = _TERMINAL_CODE.sub("", output).strip().splitlines()
+    return lines[-1].strip()[:_MAX_QUOTE] if lines else ""
 
 
 def require(module: str, extra: str, purpose: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import harness
-from harness.errors import Fault
+from harness.errors import Fault, last_line
 
 _LOG_TAIL_BYTES = 4096
 
@@ -67,8 +67,8 @@ class Child:
         how = f"exited with status {status}" if status >= 0 else f"was killed by {signal.Signals(-status).name}"
         if status == -signal.SIGKILL:
             how += " (the kernel does that when memory runs out)"
-        last_line = self._last_log_line()
-        return f"{how}. Its log is {self.log_path}" + (f", which ends: {last_line}" if last_line else ".")
+        ending = self._last_log_line()
+        return f"{how}. Its log is {self.log_path}" + (f", which ends: {ending}" if ending else ".")
 
     def stop(self, grace_s: float = 0) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -85,5 +85,5 @@ class Child:
     def _last_log_line(self) -> str:
         with contextlib.suppress(OSError), self.log_path.open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-            return log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
+            return last_line(log.read().decode(errors="replace"))
         return ""

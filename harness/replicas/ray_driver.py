@@ -16,7 +16,7 @@ import zmq
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from harness.engines.registry import engine_kind
-from harness.errors import Fault, InputError, TokenrigError, first_line
+from harness.errors import Fault, InputError, TokenrigError, first_line, last_line
 from harness.replicas import messages
 from harness.replicas.ray_host import ReplicaHost, identity
 from harness.replicas.ray_messages import Ended, Job, Started
@@ -94,7 +94,7 @@ def start(job: Job, actors: list[_Actor], report: Callable[[object], None]) -> N
         except ray.exceptions.RayError as error:
             traceback.print_exc()
             raise Fault(
-                f"Replica {index} could not start on {actor.host}: {_last_line(error)} "
+                f"Replica {index} could not start on {actor.host}: {last_line(str(error))} "
                 "Each host needs tokenrig in the environment that runs Ray."
             ) from None
         if isinstance(result, str):
@@ -122,18 +122,13 @@ def _check(actor: _Actor, log_path: str, timeout_s: float) -> str | None:
         try:
             new_bytes, cause = ray.get(actor.call)
         except ray.exceptions.RayError as error:
-            return f"was lost with its Ray actor: {_last_line(error)}"
+            return f"was lost with its Ray actor: {last_line(str(error))}"
         with Path(log_path).open("ab") as log:
             log.write(new_bytes)
         if cause is not None:
             return str(cause)
     actor.call, actor.called_s = actor.handle.poll.remote(log_path), time.monotonic()
     return None
-
-
-def _last_line(error: Exception) -> str:
-    """Ray puts the cause after its own account of the actor."""
-    return str(error).strip().rpartition("\n")[2].strip()[:300]
 
 
 def main() -> None:

@@ -1,0 +1,28 @@
+import os
+import signal
+
+import pytest
+
+from harness.replicas.child import Child
+from tests.support import wait_until
+
+
+@pytest.mark.parametrize(
+    ("written", "ending"),
+    [
+        (b"loading\n\x1b[32m[INFO]: imported.\x1b[0m\n\x1b[0m\n", ", which ends: [INFO]: imported."),
+        (b"start\n\r  0%| 0/20\r 45%| 9/20\x1b[A\r", ", which ends: 45%| 9/20"),
+        (b"\x1b[0m\n", "."),
+    ],
+)
+def test_a_death_is_reported_with_the_logs_last_words_as_plain_text(tmp_path, written, ending):
+    log = tmp_path / "child.log"
+    log.write_bytes(written)
+    (tmp_path / "sleeper.py").write_text("import time; time.sleep(60)")
+    child = Child("sleeper", b"", log, {"PYTHONPATH": str(tmp_path)})
+    try:
+        os.kill(child.pid, signal.SIGKILL)
+        wait_until(child.cause_of_death)
+        assert child.cause_of_death().endswith(f"{log}{ending}")
+    finally:
+        child.stop()
