@@ -51,18 +51,20 @@ class Rig(Protocol):
 
 
 def measure_offline(rig: Rig, deadline_s: float = math.inf) -> float | None:
-    """Samples a second, with the same engines. None if the budget ran out before any finished."""
-    meter = OfflineMeter()
+    """Samples a second, with the same engines. None if the budget ran out while they were still filling."""
+    meter, out_of_time = OfflineMeter(), False
 
     def stop_when(trace: Trace) -> str | None:
+        nonlocal out_of_time
         elapsed_s, left_s = trace.progress.elapsed_s, deadline_s - rig.now_s()
-        has_had_its_share = trace.progress.completed and elapsed_s > _OFFLINE_BUDGET_SHARE * (elapsed_s + left_s)
-        if meter.is_done(trace) or has_had_its_share:
+        has_had_its_share = elapsed_s > _OFFLINE_BUDGET_SHARE * (elapsed_s + left_s)
+        if meter.is_done(trace) or (has_had_its_share and meter.is_past_filling(trace)):
             return "The search has measured the Offline rate."
-        return _OUT_OF_TIME if left_s <= 0 else None
+        out_of_time = left_s <= 0
+        return _OUT_OF_TIME if out_of_time else None
 
     rate = meter.samples_per_second(rig.offline(stop_when).trace)
-    return rate and rate / rig.time_scale
+    return None if out_of_time or rate is None else rate / rig.time_scale
 
 
 def ladder_under(offline_qps: float, scenario: str, rig: Rig, *, capped: bool = False) -> Ladder:

@@ -21,6 +21,7 @@ _MIN_SAMPLES, _EARLY_PASS_SAMPLES = 100, 2000
 _LOOK_AGAIN = 1.05
 
 _METER_SAMPLES, _METER_S = 500, 5
+_LEAST_BATCH_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,10 @@ class OfflineMeter:
             return False
         elapsed_s, count = progress.elapsed_s - self._mark[0], progress.completed - self._mark[1]
         return count >= self._batch and (count >= _METER_SAMPLES or elapsed_s >= _METER_S)
+
+    def is_past_filling(self, trace: Trace) -> bool:
+        """Until then few samples finish, and their rate may be a twentieth of the sustained one."""
+        return self._mark is not None and trace.progress.completed - self._mark[1] > self._batch * _LEAST_BATCH_SHARE
 
     def samples_per_second(self, trace: Trace) -> float | None:
         progress = trace.progress

@@ -143,6 +143,8 @@ class Search:
         return findings
 
     def _why_none_passed(self, rig: LoadgenRig) -> str:
+        if self._request.start_qps is None and self.record.offline_qps is None:
+            return "The budget ran out before Offline had shown its rate. Raise --budget, or skip that step with --qps."
         if not self.record.probes:
             return "The budget ran out before any probe could be judged. Raise --budget."
         lowest = min((probe for probe in self.record.probes if not probe.passed), key=lambda probe: probe.qps)

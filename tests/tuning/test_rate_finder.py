@@ -4,11 +4,13 @@ import math
 
 import pytest
 
-from benchmarks.search import search_virtually
+from benchmarks.search import MODELS, search_virtually
+from benchmarks.search_virtual import VirtualRig
 from harness.loadgen.messages import Progress, Sample
 from harness.loadgen.supervise import Trace
 from harness.rules.rounds import LatencyLimits
 from harness.tuning.ladder import RUNG_RATIO, Ladder, Probe
+from harness.tuning.rate_finder import measure_offline
 from harness.tuning.referee import Referee
 
 LIMITS = LatencyLimits(ttft_ms=2000, tpot_ms=200)
@@ -32,6 +34,15 @@ def test_a_budget_is_kept_by_shortening_the_probes():
     assert not any(probe.complete for probe in probes)
     assert not rig.passes(max(probe.qps for probe in probes if probe.passed)), "short probes should flatter here"
     assert rig.passes(qps) and not rig.passes(1.1 * qps)
+
+
+def test_a_budget_never_passes_off_the_filling_of_a_batch_as_the_offline_rate():
+    def offline_qps(budget_s):
+        _, replicas, options = MODELS["TPOT, 1 replica"]
+        return measure_offline(VirtualRig(replicas, options, LIMITS, 1), budget_s)
+
+    assert offline_qps(40) is None
+    assert offline_qps(160) == pytest.approx(offline_qps(math.inf), rel=0.2)
 
 
 def test_a_pass_is_not_undone_by_a_shorter_look_at_the_budgets_end():

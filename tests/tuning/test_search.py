@@ -54,6 +54,7 @@ def test_an_engine_too_slow_at_any_rate_gets_no_file_and_a_reason(small_system):
 def test_a_budget_too_short_for_any_probe_says_so():
     outcome = tokenrig("search", "--system", "simulated", "--budget", 1, *sets("replicas.count=1", "warmup.samples=0"))
     assert outcome.status == 1 and "--budget" in outcome.message("no-rate")
+    assert outcome.result["offline_qps"] is None
 
 
 def test_an_interrupted_search_keeps_its_probes_and_gives_no_answer(small_system):
