@@ -22,6 +22,7 @@ def visible_gpus(env: Mapping[str, str], root: Path = Path("/")) -> list[Gpu]:
     """Numbered as the engine will number them."""
     if amd := _amd_gpus(root):
         amd = _chosen(amd, env.get("ROCR_VISIBLE_DEVICES"))
+        # To the HIP runtime and to PyTorch, an empty variable hides every GPU.
         return _chosen(amd, env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES")))
     return _chosen(_nvidia_gpus(), env.get("CUDA_VISIBLE_DEVICES"))
 

@@ -27,7 +27,7 @@ def visibility(devices: Sequence[int], env: Mapping[str, str]) -> dict[str, str]
     vLLM refuses to start if HIP's and CUDA's variables differ. ROCR_VISIBLE_DEVICES is left alone: it
     filters first, and HIP's numbers count within it.
     """
-    # An empty HIP variable counts as unset, as in vLLM. Otherwise every replica on an NVIDIA host would share GPU 0.
+    # An empty HIP variable means nothing on an NVIDIA host. On an AMD one, the preflight has refused it.
     name = "HIP_VISIBLE_DEVICES" if env.get("HIP_VISIBLE_DEVICES") else "CUDA_VISIBLE_DEVICES"
     if name not in env:
         ids = [str(device) for device in devices]
