@@ -67,3 +67,5 @@ def print_report(console: Console, report: Mapping[str, Any]) -> None:
     print_findings(console, report["findings"])
     console.print("For this GPU's system file:")
     console.print(yaml.safe_dump({"engine": {"plugin": report["plugin"]}}, default_flow_style=None, sort_keys=False))
+    if report["plugin"]["fusion"]:
+        console.print("For Server and Interactive add `graphs: all`, or the host's launches will set the pace.")

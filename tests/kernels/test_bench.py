@@ -80,6 +80,13 @@ def test_the_report_shows_floors_gains_and_settings():
     assert "decode_attention 8 2.0 10.0 5.0 0.0010 triton 2.00x" in lines
     assert "qkv 8 4.0 - 4.0 0.0010 - -" in lines
     assert "plugin: {attention: true, fusion: false}" in lines
+    assert not any("graphs" in line for line in lines)
+
+
+def test_advice_to_fuse_says_what_server_needs():
+    console = Console(record=True, width=120)
+    print_report(console, make_report("A GPU", "llama2-70b", 4e6, wins("add_norm", "rope_and_cache"), []))
+    assert "graphs: all" in console.export_text()
 
 
 def test_without_a_gpu_the_command_says_what_it_needs():
