@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.environment import keep_libraries_private
+from harness.environment import set_library_defaults
 from harness.kernels import reference
 from harness.kernels.plugin import install
 
@@ -89,7 +89,7 @@ def exact_logits(model: Any, tokens: list[int]) -> torch.Tensor:
 
 
 def run(out: str, plugin: str = "{}") -> None:
-    keep_libraries_private()
+    set_library_defaults()
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     from vllm import EngineArgs, LLMEngine, SamplingParams
     from vllm.v1.worker.gpu.model_runner import GPUModelRunner

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.environment import keep_libraries_private
+from harness.environment import set_library_defaults
 
 # In nats. Both sides round the same weights, but each rounds activations and the KV cache after arithmetic of its
 # own, so they differ by about as much as FP8 differs from the source.
@@ -151,5 +151,5 @@ def check(folder: Path, kv_cache_dtype: str = "fp8") -> None:
 
 
 if __name__ == "__main__":
-    keep_libraries_private()
+    set_library_defaults()
     {"prepare": prepare, "check": check}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])

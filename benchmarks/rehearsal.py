@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.config.layers import Choices, changed, resolve
-from harness.environment import keep_libraries_private
+from harness.environment import set_library_defaults
 from harness.reporting.console import make_console
 from harness.reporting.progress import ProgressView
 from harness.reporting.summary import KIND_LABELS, print_record
@@ -23,7 +23,7 @@ TESTS = ("offline", "server", "noise-0", "noise-1", "noise-2", "profile")
 
 
 def run(arguments: argparse.Namespace, names: list[str]) -> None:
-    keep_libraries_private()
+    set_library_defaults()
     choices = Choices(arguments.system, assignments=[f"rehearsal.lengths={arguments.lengths}", *arguments.assignments])
     offline = prepare(changed(resolve(choices, "offline"), {"samples": arguments.offline_samples}))
     server = changed(resolve(choices, "server"), {"samples": arguments.server_samples, "dataset": arguments.dataset})

@@ -16,7 +16,7 @@ import numpy as np
 
 from harness.config.settings import Settings
 from harness.engines.protocol import Request
-from harness.environment import keep_libraries_private
+from harness.environment import set_library_defaults
 from harness.replicas.warmup import brief_requests
 from harness.runs.folder import read_samples
 from harness.runs.plan import prepare
@@ -51,7 +51,7 @@ def main(folder: Path, out: Path) -> None:
     plan = prepare(Settings.model_validate(record.settings))
     spec, workload, ran = plan.replicas[0].engine, plan.inputs.workload, record.engines[0]
     assert workload is not None
-    keep_libraries_private()
+    set_library_defaults()
     os.environ.update(spec.env, VLLM_ENABLE_V1_MULTIPROCESSING="0")
     import vllm
 

@@ -1,9 +1,9 @@
-"""Variables that keep libraries from phoning home or listening beyond this host."""
+"""Variables that libraries read as they load. Most keep them from phoning home or listening beyond this host."""
 
 import os
 import sys
 
-_PRIVATE = {
+_DEFAULTS = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
@@ -13,10 +13,12 @@ _PRIVATE = {
     "VLLM_HOST_IP": "127.0.0.1",
     "VLLM_LOOPBACK_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    # CUDA would put the fastest card first, where NVML, and so the preflight, counts by bus.
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
 }
 
 
-def keep_libraries_private() -> None:
+def set_library_defaults() -> None:
     """Call before importing any of them. Children inherit the result, and the user's own values win."""
-    for name, value in _PRIVATE.items():
+    for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)

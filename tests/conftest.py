@@ -3,10 +3,10 @@ import os
 
 import pytest
 
-from harness.environment import keep_libraries_private
+from harness.environment import set_library_defaults
 from tests.support import CALIBRATION, DEMO_MODEL, SHARED_DATA, need
 
-keep_libraries_private()
+set_library_defaults()
 # OpenMP's threads spin while they wait, which makes a CPU engine many times slower on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 from types import FrameType
 
-from harness.environment import keep_libraries_private
+from harness.environment import set_library_defaults
 from harness.errors import Fault, InputError, TokenrigError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -20,7 +20,7 @@ def main() -> None:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
             signal.signal(number, _interrupt)
     sys.unraisablehook = _raise_again_soon
-    keep_libraries_private()
+    set_library_defaults()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path or prompt must not crash an ASCII terminal
     as_json = "--json" in sys.argv[1:] and "--help" not in sys.argv[1:]

@@ -41,6 +41,10 @@ def visibility(devices: Sequence[int], env: Mapping[str, str]) -> dict[str, str]
                 "Lower replicas.count, or make more GPUs visible."
             )
         ids = [visible[device] for device in devices]
+    return showing(ids)
+
+
+def showing(ids: Sequence[str]) -> dict[str, str]:
     return dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), ",".join(ids))
 
 

@@ -85,7 +85,7 @@ def place(job: Job) -> list[_Actor]:
 def start(job: Job, actors: list[_Actor], report: Callable[[object], None]) -> None:
     expected = identity(job.specs[0])
     for actor, spec in zip(actors, job.specs, strict=True):
-        # Ray shows the actor only the GPUs of its bundle.
+        # The actor shows its replica only the GPUs of its bundle.
         on_host = msgspec.structs.replace(spec, devices=tuple(range(len(spec.devices))))
         actor.call = actor.handle.start.remote(messages.encode(on_host), actor.node_ip, job.client_key, expected)
     for index, actor in enumerate(actors):

@@ -1,21 +1,24 @@
 """The Ray actor that keeps one replica: it starts the same child as a local run does, and reports on it."""
 
 import ipaddress
+import os
 import socket
 import tempfile
 from pathlib import Path
 
 import msgspec
 import psutil
+import ray
 import zmq
 
 import harness
 from harness.data.checkpoint import Checkpoint
 from harness.engines.registry import engine_kind
-from harness.environment import keep_libraries_private
+from harness.environment import set_library_defaults
 from harness.errors import InputError
 from harness.replicas.local import LocalReplica
 from harness.replicas.messages import Address, Keys, ReplicaSpec
+from harness.replicas.placement import showing
 
 _MAX_LOG_BYTES_A_POLL = 1 << 20
 
@@ -41,7 +44,10 @@ class ReplicaHost:
         self, encoded_spec: bytes, node_ip: str, client_key: bytes, expected: dict[str, str]
     ) -> tuple[str, bytes] | str:
         """The endpoint and the public key, or what is wrong with this host. The secret key never leaves it."""
-        keep_libraries_private()
+        set_library_defaults()
+        # Ray hides other actors' GPUs only if RAY_EXPERIMENTAL_NOSET_* is unset, and many ROCm images set it.
+        if gpus := sorted(map(str, ray.get_gpu_ids())):
+            os.environ.update(showing(gpus))
         spec = msgspec.msgpack.decode(encoded_spec, type=ReplicaSpec)
         public_key, secret_key = zmq.curve_keypair()
         try:

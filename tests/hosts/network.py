@@ -50,6 +50,7 @@ class Host:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": self.home.name * 4,
             "RAY_GCS_SERVER_PORT": str(RAY_PORT),
+            "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",  # as many ROCm images have it for HIP
             "RAY_memory_monitor_refresh_ms": "0",
             "RAY_worker_niceness": "0",  # or the replicas starve beside other tests
         }

@@ -58,6 +58,16 @@ def test_offline_on_two_hosts_gives_the_tokens_of_a_local_run(hosts, real_engine
     wait_until(lambda: no_replicas(hosts))
 
 
+def test_replicas_on_one_host_get_different_gpus_though_ray_hides_none(hosts, real_engine):
+    run = ["run", "offline", "--samples", 3, "--qps", 10, *real_engine]
+    outcome = hosts[0].tokenrig(*run, *ON_RAY, *sets("replicas.count=3"))
+
+    assert outcome.status == 0, outcome.stderr
+    engines = json.loads((outcome.folder / "run.json").read_text())["engines"]
+    assert len({(engine["host"], engine["details"]["visible_devices"]) for engine in engines}) == 3
+    wait_until(lambda: no_replicas(hosts))
+
+
 def test_server_on_two_hosts_is_timed_by_one_clock(hosts, real_engine):
     clocks_s = [float(host.run(sys.executable, "-c", "import time; print(time.monotonic())")) for host in hosts]
     assert clocks_s[1] - clocks_s[0] > 86_400

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.environment import keep_libraries_private
+from harness.environment import set_library_defaults
 
 CPU_VLLM = {
     "VLLM_TARGET_DEVICE": "cpu",
@@ -28,7 +28,7 @@ CPU_VLLM = {
     ids=["interpreted", "compiled", "scheduler"],
 )
 def test_checks_pass(checks, environment):
-    keep_libraries_private()
+    set_library_defaults()
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--tb=short", Path(__file__).with_name(checks)],
         env={**os.environ, **environment},
