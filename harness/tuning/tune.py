@@ -232,7 +232,7 @@ class Tuner:
         gain, trials = self.gain(scenario), self.study.finished(scenario)
         if not trials:
             message = (
-                f"The budget ran out before a {scenario.title()} trial finished. Raise --budget, or lower --samples."
+                f"The budget ran out before any {scenario.title()} trial finished. Raise --budget, or lower --samples."
             )
             return [Finding.error("no-trial", message)]
         if gain.best is None:
