@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from harness.data.checkpoint import Checkpoint
-from harness.errors import Fault, InputError
+from harness.errors import Fault, InputError, last_line
 from harness.files import cache_folder
 from harness.folders import replacing_folder
 
@@ -70,5 +70,4 @@ def _run_python(arguments: Sequence[object], purpose: str) -> None:
     if process.returncode != 0:
         errors = process.stderr.decode(errors="replace")
         print(errors, file=sys.stderr)
-        last_line = errors.strip().rpartition("\n")[2][:300]
-        raise Fault(f"{purpose} ended with status {process.returncode}: {last_line}")
+        raise Fault(f"{purpose} ended with status {process.returncode}: {last_line(errors)}")
