@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.environment import set_library_defaults
+from harness.base.environment import set_library_defaults
 from harness.kernels import reference
 from harness.kernels.plugin import install
 

@@ -20,8 +20,8 @@ from typing import Any
 
 import torch
 
+from harness.base.errors import first_line
 from harness.data.lengths import openorca_lengths
-from harness.errors import first_line
 from harness.kernels import reference
 from harness.kernels.bench.cases import contexts
 from harness.kernels.bench.timing import sustained_us

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.environment import set_library_defaults
+from harness.base.environment import set_library_defaults
 
 # In nats. Both sides round the same weights, but each rounds activations and the KV cache after arithmetic of its
 # own, so they differ by about as much as FP8 differs from the source.

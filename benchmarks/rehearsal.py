@@ -9,10 +9,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from harness.base.console import make_console
+from harness.base.environment import set_library_defaults
+from harness.base.progress import ProgressView
 from harness.config.layers import Choices, changed, resolve
-from harness.environment import set_library_defaults
-from harness.reporting.console import make_console
-from harness.reporting.progress import ProgressView
 from harness.reporting.summary import KIND_LABELS, print_record
 from harness.runs.folder import claim_folder
 from harness.runs.plan import prepare

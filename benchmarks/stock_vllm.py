@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from harness.base.environment import set_library_defaults
 from harness.config.settings import Settings
 from harness.engines.protocol import Request
-from harness.environment import set_library_defaults
 from harness.replicas.warmup import brief_requests
 from harness.runs.folder import read_samples
 from harness.runs.plan import prepare

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from harness.base.findings import Finding
 from harness.data.manifest import QuickAudit
-from harness.findings import Finding
 from quantize.job import Passage, Predictions
 
 # Plain rounding to 4 bits, the worst that works, adds about a tenth to a small model's loss.

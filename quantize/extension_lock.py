@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness.files import cache_folder
+from harness.base.files import cache_folder
 
 
 @contextmanager

@@ -7,15 +7,15 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.base.errors import InputError, require
+from harness.base.findings import Finding
+from harness.base.folders import free_bytes
 from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint, find_checkpoint
 from harness.data.dataset import NAMED_FILES, Dataset, read_dataset
 from harness.data.manifest import Calibration, Manifest, read_manifest
 from harness.doctor.provenance import other_calibration
 from harness.doctor.weights import read_tensors
-from harness.errors import InputError, require
-from harness.findings import Finding
-from harness.folders import free_bytes
 from harness.rules.rounds import Round
 from quantize import resources, texts
 from quantize.job import Passage

@@ -9,9 +9,9 @@ import torch
 from quark.torch import LLMTemplate, ModelQuantizer, export_safetensors, import_model_from_safetensors
 from transformers import AutoModelForCausalLM
 
+from harness.base.errors import InputError, first_line
+from harness.base.files import write_text
 from harness.data.checkpoint import read_json_object
-from harness.errors import InputError, first_line
-from harness.files import write_text
 from quantize.audit import input_device
 from quantize.job import Placement
 from quantize.recipe import Recipe

@@ -6,10 +6,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from harness.base.errors import InputError, suggest
+from harness.base.files import parse_yaml, read_yaml
+from harness.base.schema import Strict, validate
 from harness.engines.onnx_model import Provider
-from harness.errors import InputError, suggest
-from harness.files import parse_yaml, read_yaml
-from harness.schema import Strict, validate
 
 RECIPE_FORMAT_VERSION = 1
 _BUILT_IN = Path(__file__).with_name("recipes")

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
+from harness.base.errors import InputError
+from harness.base.folders import format_bytes
 from harness.doctor.weights import Tensor
-from harness.errors import InputError
-from harness.folders import format_bytes
 from quantize.job import Placement
 from quantize.recipe import Recipe
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from rich.console import Console
 
+from harness.base.console import print_findings
+from harness.base.folders import format_bytes
 from harness.data.manifest import Manifest
 from harness.engines import onnx_model
-from harness.folders import format_bytes
-from harness.reporting.console import print_findings
 from quantize import audit
 from quantize.plan import QuantizePlan
 

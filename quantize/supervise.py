@@ -12,12 +12,12 @@ import msgspec
 import psutil
 
 import harness
+from harness.base.errors import Fault, InputError
+from harness.base.folders import free_bytes
+from harness.base.progress import ProgressView
 from harness.data.checkpoint import Checkpoint
 from harness.data.manifest import Manifest, Source
-from harness.errors import Fault, InputError
-from harness.folders import free_bytes
 from harness.replicas.child import Child
-from harness.reporting.progress import ProgressView
 from quantize import audit
 from quantize.job import Job, Predictions, Status
 from quantize.plan import QuantizePlan

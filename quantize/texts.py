@@ -3,12 +3,12 @@
 import hashlib
 import json
 
+from harness.base.errors import InputError
 from harness.data.checkpoint import Checkpoint
 from harness.data.dataset import Dataset
 from harness.data.manifest import Calibration
 from harness.data.prompts import draw_rows, load_tokenizer, prompts_for
 from harness.data.token_rows import TokenRows
-from harness.errors import InputError
 from quantize.job import Passage
 from quantize.recipe import Recipe
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import msgspec
 
+from harness.base.errors import InputError, TokenrigError, first_line
+from harness.base.files import replacing
+from harness.base.folders import replacing_folder
 from harness.engines import onnx_model
-from harness.errors import InputError, TokenrigError, first_line
-from harness.files import replacing
-from harness.folders import replacing_folder
 from quantize import audit
 from quantize.extension_lock import compiling
 from quantize.job import Job, Predictions, Status

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import Fault, InputError
-from harness.files import write_text
+from harness.base.errors import Fault, InputError
+from harness.base.files import write_text
 
 
 @dataclass(frozen=True)

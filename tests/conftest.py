@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from harness.environment import set_library_defaults
+from harness.base.environment import set_library_defaults
 from tests.support import CALIBRATION, DEMO_MODEL, SHARED_DATA, need
 
 set_library_defaults()

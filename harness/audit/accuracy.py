@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.findings import Finding
+from harness.base.findings import Finding
 from harness.rules.rounds import AccuracyReference
 
 ACCURACY_FILE = "accuracy.txt"

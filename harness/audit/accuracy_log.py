@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.errors import InputError
-from harness.files import read_text
+from harness.base.errors import InputError
+from harness.base.files import read_text
 
 # A usual log is 60 MB, or twice that with 64-bit ids.
 MAX_LOG_BYTES = 2 << 30

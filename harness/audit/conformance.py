@@ -2,7 +2,7 @@
 
 from harness.audit.detail_log import DetailLog
 from harness.audit.verdict import read_figures
-from harness.findings import Finding
+from harness.base.findings import Finding
 from harness.rules.rounds import Round, Scenario, round_with_seeds
 
 

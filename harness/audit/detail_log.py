@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.errors import InputError
-from harness.files import read_text
+from harness.base.errors import InputError
+from harness.base.files import read_text
 from harness.rules.rounds import Seeds
 
 DETAIL_LOG = "mlperf_log_detail.txt"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.findings import Finding
+from harness.base.findings import Finding
 
 _MIN_SAMPLES = 100
 _MIN_GROWTH = 0.1

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from harness.audit.detail_log import DetailLog
-from harness.findings import Finding, has_errors
+from harness.base.findings import Finding, has_errors
 from harness.rules.early_stopping import MIN_QUERIES, allowed_over_limit
 from harness.rules.rounds import LatencyLimits
 

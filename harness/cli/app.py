@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import harness
+from harness.base.errors import InputError
 from harness.cli import (
     bench_collectives,
     bench_kernels,
@@ -20,7 +21,6 @@ from harness.cli import (
     submit,
     tune,
 )
-from harness.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)

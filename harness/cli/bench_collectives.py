@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from harness.base.console import make_console
+from harness.base.errors import InputError
+from harness.base.findings import has_errors
 from harness.cli import options
 from harness.cli.output import finish
 from harness.cli.plan import Shape
-from harness.errors import InputError
-from harness.findings import has_errors
-from harness.reporting.console import make_console
 
 _MAX_SECONDS = 86_400
 
@@ -31,9 +31,9 @@ def collectives(
     as_json: options.Json = False,
 ) -> None:
     """Time all-reduce, all-gather and all-to-all at a model's message sizes."""
+    from harness.base.progress import ProgressView
     from harness.collectives.bench import bench_collectives, find_meeting, plan_workload
     from harness.collectives.display import print_collectives
-    from harness.reporting.progress import ProgressView
     from harness.runs.folder import claim_folder
 
     for name, value in [("--seconds", seconds), ("--timeout", timeout)]:

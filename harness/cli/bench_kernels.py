@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
+from harness.base.console import make_console, print_findings
 from harness.cli import options
 from harness.cli.output import finish
-from harness.reporting.console import make_console, print_findings
 
 _ROWS = (16, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048)
 
@@ -23,7 +23,7 @@ def kernels(
     as_json: options.Json = False,
 ) -> None:
     """Check each kernel against float64, time it against stock vLLM's, and say which to switch on."""
-    from harness.files import shipped_file
+    from harness.base.files import shipped_file
 
     shipped_file("models", model)
     from harness.kernels.device import supported_gpu

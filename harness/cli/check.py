@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Console
 
+from harness.base.console import print_findings
+from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
 from harness.cli.run import ScenarioName
-from harness.errors import InputError
-from harness.reporting.console import print_findings
 
 if TYPE_CHECKING:
     from harness.submission.check_tree import TreeCheck

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from harness.base.console import make_console, print_findings
+from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
-from harness.errors import InputError
-from harness.reporting.console import make_console, print_findings
 
 
 def data(
@@ -25,13 +25,13 @@ def data(
     as_json: options.Json = False,
 ) -> None:
     """Download or rebuild MLPerf's OpenORCA set, or verify a copy, and store it as Parquet."""
+    from harness.base.locks import locked
+    from harness.base.progress import ProgressView
     from harness.data import acquire
     from harness.data.conversion import finding_for
     from harness.data.dataset import NAMED_FILES
     from harness.data.openorca import ROWS
     from harness.data.rebuild import HUB_SOURCE
-    from harness.locks import locked
-    from harness.reporting.progress import ProgressView
 
     if sum([dataset is not None, url is not None or calibration_only, rebuild]) > 1:
         raise InputError("Choose one way: a download (--url, --calibration-only), --dataset FILE, or --rebuild.")

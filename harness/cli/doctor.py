@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from harness.base.console import print_findings
+from harness.base.findings import has_errors
 from harness.cli import options
 from harness.cli.output import finish
-from harness.findings import has_errors
-from harness.reporting.console import print_findings
 
 
 def doctor(

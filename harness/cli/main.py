@@ -8,8 +8,8 @@ import traceback
 from pathlib import Path
 from types import FrameType
 
-from harness.environment import set_library_defaults
-from harness.errors import Fault, InputError, TokenrigError
+from harness.base.environment import set_library_defaults
+from harness.base.errors import Fault, InputError, TokenrigError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _INTERRUPTED = 130
@@ -81,8 +81,8 @@ def _ignore(_number: int, _frame: FrameType | None) -> None:
 def _fail(rule: str, message: str, status: int, as_json: bool) -> None:
     print(f"tokenrig: {message}", file=sys.stderr)
     if as_json:
+        from harness.base.findings import Finding
         from harness.cli.output import print_json
-        from harness.findings import Finding
 
         print_json({"passed": False, "submittable": False, "findings": [Finding.error(rule, message)]})
     raise SystemExit(status)

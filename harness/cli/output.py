@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TextIO
 from pydantic_core import to_jsonable_python
 from rich.console import Console
 
-from harness.reporting.console import make_console
+from harness.base.console import make_console
 
 _json_stream: TextIO | None = None
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
+from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
-from harness.errors import InputError
 
 if TYPE_CHECKING:
     from harness.planning.traffic import Traffic

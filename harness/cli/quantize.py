@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from harness.base.console import make_console
 from harness.cli import options
 from harness.cli.output import finish
-from harness.reporting.console import make_console
 
 
 def quantize(
@@ -27,8 +27,8 @@ def quantize(
     as_json: options.Json = False,
 ) -> None:
     """Make an FP8 or 4-bit checkpoint with Quark, and audit it against its source."""
+    from harness.base.progress import ProgressView
     from harness.config.layers import resolve
-    from harness.reporting.progress import ProgressView
     from harness.rules.rounds import load_round
     from quantize import summary, supervise
     from quantize.plan import Request, prepare, source_of

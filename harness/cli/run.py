@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
+from harness.base.console import make_console
 from harness.cli import options
 from harness.cli.output import finish
-from harness.reporting.console import make_console
 
 if TYPE_CHECKING:
     from harness.runs.plan import RunPlan
@@ -44,8 +44,8 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Run one LoadGen test and judge it."""
+    from harness.base.progress import ProgressView
     from harness.config.layers import resolve
-    from harness.reporting.progress import ProgressView
     from harness.reporting.summary import print_plan, print_record
     from harness.runs.folder import claim_folder
     from harness.runs.plan import prepare
@@ -80,7 +80,7 @@ def run(
 def _show_plan(plan: "RunPlan", as_json: bool) -> None:
     import yaml
 
-    from harness.reporting.progress import describe_length
+    from harness.base.progress import describe_length
     from harness.reporting.summary import print_plan
     from harness.runs.record import without_secrets
     from harness.runs.session import describe_loadgen

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from harness.base.console import make_console
+from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
 from harness.cli.run import ScenarioName
-from harness.errors import InputError
-from harness.reporting.console import make_console
 
 if TYPE_CHECKING:
     from harness.config.layers import Choices
@@ -87,8 +87,8 @@ def score(
 def _run_accuracy_test(
     choices: "Choices", scenario: ScenarioName, out: Path | None, baseline: "AnsweredRun | None"
 ) -> tuple[Path, "Sources"]:
+    from harness.base.progress import ProgressView
     from harness.config.layers import resolve
-    from harness.reporting.progress import ProgressView
     from harness.reporting.summary import print_plan
     from harness.runs.folder import claim_folder
     from harness.runs.plan import prepare

@@ -8,10 +8,10 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from harness.base.console import make_console, print_findings
+from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
-from harness.errors import InputError
-from harness.reporting.console import make_console, print_findings
 
 if TYPE_CHECKING:
     from harness.tuning.search import Search
@@ -74,7 +74,7 @@ def search(
 
 
 def _show(console: Console, job: "Search") -> None:
-    from harness.reporting.console import format_duration
+    from harness.base.console import format_duration
     from harness.reporting.summary import KIND_LABELS, UNVERIFIED
 
     record = job.record

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from harness.base.console import make_console, print_findings
+from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.check import OfficialChecker, results_as_json
 from harness.cli.output import finish
 from harness.cli.run import ScenarioName
 from harness.cli.score import Target, TargetName
-from harness.errors import InputError
-from harness.reporting.console import make_console, print_findings
 
 
 class DivisionName(StrEnum):
@@ -52,10 +52,10 @@ def submit(
     as_json: options.Json = False,
 ) -> None:
     """Run every required test, then write and check the submission tree. Resumable."""
+    from harness.base.findings import has_errors
+    from harness.base.progress import ProgressView
     from harness.config.layers import resolve
     from harness.config.settings import Settings
-    from harness.findings import has_errors
-    from harness.reporting.progress import ProgressView
     from harness.rules.rounds import Scenario
     from harness.runs.folder import RESULTS
     from harness.submission import display, flow

@@ -7,12 +7,12 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from harness.base.console import make_console, print_findings
+from harness.base.findings import has_errors
 from harness.cli import options
 from harness.cli.output import finish
 from harness.cli.run import ScenarioName
 from harness.cli.search import checked_budget
-from harness.findings import has_errors
-from harness.reporting.console import make_console, print_findings
 
 
 def tune(

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from harness.base.findings import Finding
 from harness.collectives.messages import RankResult, Timing
-from harness.findings import Finding
 from harness.planning.collectives import Backend, Measurement, Overlap, Rank
 
 _SLOW_MATMUL = 1.25

@@ -17,15 +17,15 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from harness.base.errors import Fault, InputError
+from harness.base.files import write_text
+from harness.base.progress import ProgressView
 from harness.collectives import algorithms, analysis
 from harness.collectives.algorithms import ALGORITHMS
 from harness.collectives.messages import Job, Outcome, RankResult, Workload
-from harness.errors import Fault, InputError
-from harness.files import write_text
 from harness.planning.collectives import COLLECTIVES_FILE, Backend, CollectivesReport
 from harness.planning.shape import ACTIVATION_BYTES, load_shape
 from harness.replicas.child import Child
-from harness.reporting.progress import ProgressView
 
 MAX_RANKS = 256
 _MAX_MESSAGE_BYTES = 2 << 30

@@ -2,9 +2,9 @@
 
 from rich.console import Console
 
+from harness.base.console import print_findings
 from harness.planning.collectives import CollectivesReport
 from harness.planning.display import print_table
-from harness.reporting.console import print_findings
 
 
 def print_collectives(console: Console, report: CollectivesReport) -> None:

@@ -12,13 +12,13 @@ import msgspec
 import torch
 import torch.distributed as dist
 
+from harness.base.errors import InputError
+from harness.base.files import replacing
 from harness.collectives import cases, measure
 from harness.collectives.algorithms import ALGORITHMS
 from harness.collectives.analysis import transports_in_use
 from harness.collectives.cases import Group
 from harness.collectives.messages import Job, Outcome, RankResult
-from harness.errors import InputError
-from harness.files import replacing
 
 
 def open_store(job: Job, ranks: int) -> Any:

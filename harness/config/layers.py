@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
+from harness.base.errors import InputError
+from harness.base.files import SHIPPED, parse_yaml, read_yaml, shipped_file
+from harness.base.schema import validate
 from harness.config.settings import Settings
 from harness.config.user_conf import read_user_conf
-from harness.errors import InputError
-from harness.files import SHIPPED, parse_yaml, read_yaml, shipped_file
 from harness.rules.rounds import DEFAULT_ROUND, Scenario, load_round
-from harness.schema import validate
 
 SYSTEM_FORMAT_VERSION = 1
 DEFAULT_SYSTEM = "demo"

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
 
-from harness.schema import Strict
+from harness.base.schema import Strict
 
 
 class Span(Strict):

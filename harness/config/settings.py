@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from harness.base.schema import Strict
 from harness.config.ranges import TuneSettings
 from harness.rules.rounds import DEFAULT_ROUND, Scenario
-from harness.schema import Strict
 
 # LoadGen builds its whole schedule before it starts, so a slip in either would exhaust memory.
 MAX_SAMPLES = 2_000_000

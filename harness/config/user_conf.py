@@ -9,8 +9,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import InputError, suggest
-from harness.files import read_text
+from harness.base.errors import InputError, suggest
+from harness.base.files import read_text
 from harness.rules.rounds import Round, Scenario
 
 _SETTINGS = {

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness.base.folders import format_bytes
 from harness.data import openorca
 from harness.data.conversion import OFFICIAL_HASHES, Stored, already_stored, calibration_rows, store
 from harness.data.dataset import read_dataset
 from harness.data.download import download
 from harness.data.rebuild import rebuild
-from harness.folders import format_bytes
 
 if TYPE_CHECKING:
-    from harness.reporting.progress import ProgressView
+    from harness.base.progress import ProgressView
 
 MLCOMMONS_URL = "https://inference.mlcommons-storage.org/open_orca"
 # The small one first: it shows soonest whether the server can be reached.

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from harness.errors import InputError, first_line
-from harness.files import read_text, read_yaml, shipped_file
+from harness.base.errors import InputError, first_line
+from harness.base.files import read_text, read_yaml, shipped_file
 
 _LLAMA2_TOKENIZER_SHA256 = "9e556afd44213b6bd1be2b850ebbbd98f5481437a8021afaf58ee7fb1818d347"
 _LLAMA2_PIECES = {"▁[": 518, "INST": 25580, "▁": 29871}

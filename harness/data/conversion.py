@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from harness.base.errors import InputError
+from harness.base.files import replacing
+from harness.base.findings import Finding
 from harness.data import openorca
 from harness.data.dataset import (
     CALIBRATION_SHA256,
@@ -15,9 +18,6 @@ from harness.data.dataset import (
     read_dataset,
 )
 from harness.data.token_rows import TokenRows
-from harness.errors import InputError
-from harness.files import replacing
-from harness.findings import Finding
 
 OFFICIAL_HASHES = {"openorca": OFFICIAL_SHA256, "calibration": CALIBRATION_SHA256}
 

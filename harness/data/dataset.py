@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from harness.base.errors import InputError
+from harness.base.files import decode_text, read_bytes
 from harness.data import tables
 from harness.data.tables import MAX_DATASET_BYTES
 from harness.data.token_rows import TokenRows
-from harness.errors import InputError
-from harness.files import decode_text, read_bytes
 
 # Of MLCommons' pickles, unpacked.
 OFFICIAL_SHA256 = "b64e66e54b6267f79eb4f9ccec52d466bab3ac94747ed258c3b0f337ed166fab"

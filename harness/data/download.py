@@ -11,8 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import harness
+from harness.base.errors import Fault, InputError, first_line
 from harness.data.tables import MAX_DATASET_BYTES
-from harness.errors import Fault, InputError, first_line
 
 # In a row, without a new byte.
 _ATTEMPTS = 4

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from harness.base.errors import InputError
+from harness.base.files import read_text
 from harness.data.tables import read_csv
-from harness.errors import InputError
-from harness.files import read_text
 
 # Prompts: all 24,576 rows of MLPerf's OpenORCA set. Answers: 826 real Llama-2-70B outputs in published
 # TEST06 logs. The two are uncorrelated. Interpolating gives means of 222.6 and 299.7, against 222.3 and 299.8.

@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from harness.base.errors import InputError
+from harness.base.files import write_text
+from harness.base.schema import validate
 from harness.data.checkpoint import read_json_object
 from harness.data.dataset import CALIBRATION_SHA256
-from harness.errors import InputError
-from harness.files import write_text
-from harness.schema import validate
 
 MANIFEST_FILE = "tokenrig_manifest.json"
 MANIFEST_FORMAT_VERSION = 1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.errors import InputError, first_line
+from harness.base.errors import InputError, first_line
 
 ROWS = 24576
 CALIBRATION_ROWS = 1000

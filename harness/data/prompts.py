@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.base.errors import InputError, first_line
+from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint
 from harness.data.dataset import Dataset
 from harness.data.lengths import LengthTable
 from harness.data.token_rows import TokenRows
-from harness.errors import InputError, first_line
-from harness.findings import Finding
 
 # Ids 0 to 2 are special in Llama 2, whose ids 3 to 258 stand for single bytes.
 FIRST_PLAIN_ID = 3

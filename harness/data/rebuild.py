@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from harness.base.errors import Fault, InputError, first_line, require
 from harness.data import openorca
 from harness.data.dataset import Dataset
 from harness.data.token_rows import TokenRows
-from harness.errors import Fault, InputError, first_line, require
 
 HUB_SOURCE = "hf://datasets/Open-Orca/OpenOrca/1M-GPT4-Augmented.parquet"
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.errors import InputError, first_line
+from harness.base.errors import InputError, first_line
 
 MAX_DATASET_BYTES = 2 << 30
 MAX_ROWS = 2_000_000

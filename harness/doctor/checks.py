@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from functools import cache
 
+from harness.base.findings import Finding
 from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint
 from harness.data.dataset import Dataset
@@ -14,7 +15,6 @@ from harness.doctor.scales import check_scales
 from harness.doctor.variables import check_variables
 from harness.doctor.weights import read_tensors
 from harness.engines.vllm_options import installed_package
-from harness.findings import Finding
 
 _VLLM_MEMORY_SHARE = 0.9
 _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")

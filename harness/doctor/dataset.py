@@ -1,8 +1,8 @@
 """Whether a dataset is MLPerf's, and whether its token ids suit the model."""
 
+from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint
 from harness.data.dataset import CALIBRATION_SHA256, OFFICIAL_SHA256, Dataset
-from harness.findings import Finding
 
 # MLPerf's prompts start with two BOS and end with a bare space, which encoding their text again does not give.
 _PROMPT_START, _PROMPT_END = (1, 1), 29871

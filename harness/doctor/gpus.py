@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.findings import Finding
-from harness.folders import format_bytes
+from harness.base.findings import Finding
+from harness.base.folders import format_bytes
 
 
 @dataclass(frozen=True)

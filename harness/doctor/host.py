@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from harness.findings import Finding
-from harness.folders import format_bytes, free_bytes
+from harness.base.findings import Finding
+from harness.base.folders import format_bytes, free_bytes
 
 # An accuracy log of 24,576 answers is about 60 MB, and a submission keeps several; vLLM's compile cache takes more.
 _NEEDED_DISK_BYTES = 200_000_000

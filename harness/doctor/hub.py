@@ -1,7 +1,7 @@
 """Whether a model on the Hugging Face hub could be downloaded, at the cost of one request."""
 
-from harness.errors import first_line
-from harness.findings import Finding
+from harness.base.errors import first_line
+from harness.base.findings import Finding
 
 _TIMEOUT_S = 5
 

@@ -1,8 +1,8 @@
 """What a checkpoint's manifest says of its calibration and its audit."""
 
+from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint
 from harness.data.manifest import MANIFEST_FILE, Calibration, read_manifest
-from harness.findings import Finding
 
 
 def other_calibration(calibration: Calibration | None) -> str | None:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from harness.base.errors import suggest
+from harness.base.findings import Finding
 from harness.engines.vllm_retired import advice_on_variable
-from harness.errors import suggest
-from harness.findings import Finding
 
 
 @cache

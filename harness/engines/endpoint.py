@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
+from harness.base.errors import InputError
+from harness.base.schema import Strict, validate
 from harness.engines.endpoint_stream import CompletionStream
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Finished, FirstToken, Request
-from harness.errors import InputError
-from harness.schema import Strict, validate
 
 if TYPE_CHECKING:
     from harness.engines.endpoint_server import Server

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import aiohttp
 import msgspec
 
+from harness.base.errors import Fault, InputError, first_line, suggest
 from harness.engines.endpoint_stream import CompletionStream
 from harness.engines.protocol import EngineSpec, Request
-from harness.errors import Fault, InputError, first_line, suggest
 
 _LOOKUP_TIMEOUT = aiohttp.ClientTimeout(total=30)
 _MAX_LOOKUP_BYTES = 16 << 20

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from harness.base.errors import Fault
 from harness.engines.protocol import Request
-from harness.errors import Fault
 
 _MAX_EVENT_BYTES = 16 << 20
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from harness.base.errors import Fault, InputError, first_line
+from harness.base.schema import Strict, validate
 from harness.data.checkpoint import Checkpoint
 from harness.engines import onnx_model
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Finished, FirstToken, Request
-from harness.errors import Fault, InputError, first_line
-from harness.schema import Strict, validate
 
 _PACKAGES = {"cuda": "onnxruntime-genai-cuda", "dml": "onnxruntime-genai-directml"}
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from harness.base.errors import Fault, InputError, last_line
+from harness.base.files import cache_folder
+from harness.base.folders import replacing_folder
 from harness.data.checkpoint import Checkpoint
-from harness.errors import Fault, InputError, last_line
-from harness.files import cache_folder
-from harness.folders import replacing_folder
 
 # ONNX Runtime's execution providers; dml is DirectML.
 Provider = Literal["cpu", "cuda", "dml"]

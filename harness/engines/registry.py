@@ -4,8 +4,8 @@ import importlib
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
+from harness.base.errors import InputError, suggest
 from harness.engines.protocol import Engine, EngineSpec
-from harness.errors import InputError, suggest
 
 
 class EngineModule(Protocol):

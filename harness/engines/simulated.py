@@ -12,12 +12,12 @@ from typing import Any, Literal
 import msgspec
 from pydantic import Field
 
+from harness.base.errors import InputError
+from harness.base.schema import Strict, validate
 from harness.data.lengths import answer_tokens_at
 from harness.data.prompts import FIRST_PLAIN_ID, LLAMA2_EOS_ID, LLAMA2_VOCAB_SIZE
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Finished, FirstToken, Request
-from harness.errors import InputError
 from harness.planning.step_cost import StepCost
-from harness.schema import Strict, validate
 
 _LENGTH_STEPS = 4096
 # A late wake-up is made good over the next steps, so that a busy host does not slow the model.

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from harness.base.errors import Fault, InputError, first_line
+from harness.base.schema import Strict, validate
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Finished, FirstToken, Request
-from harness.errors import Fault, InputError, first_line
-from harness.schema import Strict, validate
 
 _PAGE_TOKENS = 32
 _WAIT_S = 0.005

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.base.errors import Fault, InputError, first_line
 from harness.engines import vllm_options
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Finished, FirstToken, Request
-from harness.errors import Fault, InputError, first_line
 
 
 def effective_options(spec: EngineSpec) -> dict[str, Any]:

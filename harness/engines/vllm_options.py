@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from harness.base.errors import InputError, suggest
 from harness.engines import vllm_retired
 from harness.engines.protocol import EngineSpec
-from harness.errors import InputError, suggest
 
 _SET_ELSEWHERE = {
     "model": "use --model",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from harness.errors import InputError, require
+from harness.base.errors import InputError, require
 
 
 @dataclass(frozen=True)

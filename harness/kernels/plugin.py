@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from harness.base.errors import InputError, require
+from harness.base.schema import validate
 from harness.data.checkpoint import read_json_object
-from harness.errors import InputError, require
 from harness.kernels.settings import CONFIG_KEY, PluginSettings, ScheduleSettings
-from harness.schema import validate
 
 # These interfaces are private to vLLM, and change between releases.
 KERNEL_RELEASES = ("0.26",)

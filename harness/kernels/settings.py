@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from harness.schema import Strict
+from harness.base.schema import Strict
 
 CONFIG_KEY = "tokenrig"  # under vLLM's additional_config, which carries these to the model and scheduler
 

@@ -9,7 +9,7 @@ import torch
 from vllm.forward_context import get_forward_context
 from vllm.model_executor.models.llama import LlamaForCausalLM
 
-from harness.errors import InputError
+from harness.base.errors import InputError
 from harness.kernels.fp8 import quantize
 from harness.kernels.layer import FusedLayer
 from harness.kernels.linear import Linear

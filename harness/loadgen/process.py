@@ -10,7 +10,7 @@ import mlperf_loadgen
 import msgspec
 import zmq
 
-from harness.errors import first_line
+from harness.base.errors import first_line
 from harness.loadgen.messages import Crashed, Job
 from harness.loadgen.spec import LoadgenSpec
 from harness.loadgen.sut import Sut

@@ -4,8 +4,8 @@ import math
 
 import msgspec
 
+from harness.base.errors import InputError
 from harness.config.settings import MAX_QPS, MAX_SAMPLES, Settings
-from harness.errors import InputError
 from harness.rules.rounds import LatencyLimits, Mode, Round
 
 # LoadGen's own margin on the size of an Offline query, and its floor on Server queries.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import zmq
 
+from harness.base.errors import Fault
+from harness.base.files import write_text
 from harness.config.settings import DispatchSettings
 from harness.data.workload import Workload
-from harness.errors import Fault
-from harness.files import write_text
 from harness.loadgen.messages import Crashed, Job, Progress, Sample, decode_report
 from harness.loadgen.spec import TEST06_AUDIT_CONFIG, LoadgenSpec
 from harness.replicas import messages

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness.errors import InputError
-from harness.findings import Finding
+from harness.base.errors import InputError
+from harness.base.findings import Finding
 from harness.planning import roofline
 from harness.planning.collectives import CollectivesReport
 from harness.planning.forecast import Forecast, Rate

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from harness.base.findings import Finding
+from harness.base.schema import Strict, validate
 from harness.data.checkpoint import read_json_object
-from harness.findings import Finding
 from harness.planning.layout import AllReduceCost
-from harness.schema import Strict, validate
 
 COLLECTIVES_FILE = "collectives.json"
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
+from harness.base.console import print_findings
 from harness.planning.capacity import MachinePlan
 from harness.planning.forecast import Rate
 from harness.planning.roofline import Duration
 from harness.planning.shape import BYTES_PER_VALUE
-from harness.reporting.console import print_findings
 
 _GIB = 1 << 30
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from harness.files import read_yaml, shipped_file, shipped_names
-from harness.schema import Strict, validate
+from harness.base.files import read_yaml, shipped_file, shipped_names
+from harness.base.schema import Strict, validate
 
 
 class Efficiency(Strict):

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from harness.base.errors import InputError
+from harness.base.files import read_yaml, shipped_file
+from harness.base.schema import Strict, validate
 from harness.data.checkpoint import read_json_object
-from harness.errors import InputError
-from harness.files import read_yaml, shipped_file
-from harness.schema import Strict, validate
 
 Dtype = Literal["fp16", "fp8", "int4"]
 KvDtype = Literal["fp16", "fp8"]

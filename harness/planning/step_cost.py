@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from harness.schema import Strict
+from harness.base.schema import Strict
 
 
 class StepCost(Strict):

@@ -5,10 +5,10 @@ from typing import Any
 
 import yaml
 
+from harness.base.errors import InputError
+from harness.base.files import write_text
 from harness.config.layers import SYSTEM_FORMAT_VERSION
 from harness.data.checkpoint import read_json_object
-from harness.errors import InputError
-from harness.files import write_text
 from harness.planning import roofline
 from harness.planning.capacity import MachinePlan
 from harness.planning.forecast import Forecast

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import harness
-from harness.errors import Fault, last_line
+from harness.base.errors import Fault, last_line
 
 _LOG_TAIL_BYTES = 4096
 

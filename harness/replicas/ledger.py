@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass
 
+from harness.base.errors import Fault
 from harness.engines.protocol import EngineSpec, Event, Finished, FirstToken, Request
-from harness.errors import Fault
 
 
 @dataclass(slots=True)

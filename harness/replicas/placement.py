@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness.errors import InputError
+from harness.base.errors import InputError
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 

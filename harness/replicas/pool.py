@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import zmq
 
+from harness.base.errors import Fault, InputError
 from harness.config.settings import TimeoutSettings
 from harness.engines.protocol import EngineInfo, Request
-from harness.errors import Fault, InputError
 from harness.replicas import local, messages, ray_launcher
 from harness.replicas.messages import Address, Heartbeat, ReplicaSpec, Socket
 from harness.reporting.profile import StepProfile

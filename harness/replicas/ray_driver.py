@@ -15,8 +15,8 @@ import ray
 import zmq
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from harness.base.errors import Fault, InputError, TokenrigError, first_line, last_line
 from harness.engines.registry import engine_kind
-from harness.errors import Fault, InputError, TokenrigError, first_line, last_line
 from harness.replicas import messages
 from harness.replicas.ray_host import ReplicaHost, identity
 from harness.replicas.ray_messages import Ended, Job, Started

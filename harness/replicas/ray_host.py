@@ -12,10 +12,10 @@ import ray
 import zmq
 
 import harness
+from harness.base.environment import set_library_defaults
+from harness.base.errors import InputError
 from harness.data.checkpoint import Checkpoint
 from harness.engines.registry import engine_kind
-from harness.environment import set_library_defaults
-from harness.errors import InputError
 from harness.replicas.local import LocalReplica
 from harness.replicas.messages import Address, Keys, ReplicaSpec
 from harness.replicas.placement import showing

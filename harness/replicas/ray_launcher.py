@@ -11,8 +11,8 @@ from pathlib import Path
 
 import zmq
 
+from harness.base.errors import Fault, InputError
 from harness.config.settings import TimeoutSettings
-from harness.errors import Fault, InputError
 from harness.replicas import messages
 from harness.replicas.child import Child
 from harness.replicas.local import Replica

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import msgspec
 import zmq
 
+from harness.base.errors import InputError, TokenrigError, first_line
 from harness.engines.protocol import Engine, Event, Request
 from harness.engines.registry import engine_kind
-from harness.errors import InputError, TokenrigError, first_line
 from harness.replicas import gc_control, messages, placement
 from harness.replicas.ledger import Ledger
 from harness.replicas.messages import Address, ReplicaSpec, Socket

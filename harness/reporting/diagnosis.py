@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from harness.findings import Finding
+from harness.base.findings import Finding
 from harness.reporting.profile import StepProfile
 from harness.reporting.series import decoding_at, p99, tokens_by
 from harness.rules.rounds import LatencyLimits

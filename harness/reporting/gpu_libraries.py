@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from harness.errors import first_line
+from harness.base.errors import first_line
 
 Sensors = dict[str, Callable[[], Any]]
 

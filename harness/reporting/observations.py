@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from harness.errors import first_line
-from harness.findings import Finding
+from harness.base.errors import first_line
+from harness.base.findings import Finding
 from harness.reporting import telemetry
 from harness.reporting.diagnosis import Evidence, TtftSplit, bottleneck, split_ttft
 from harness.reporting.profile import StepProfile

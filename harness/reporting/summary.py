@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from harness.audit.verdict import Figures
-from harness.findings import Finding
-from harness.reporting.console import print_findings
+from harness.base.console import print_findings
+from harness.base.findings import Finding
 from harness.reporting.observations import print_observations
 from harness.rules.rounds import LatencyLimits
 

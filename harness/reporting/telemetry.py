@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from harness.files import replacing
+from harness.base.files import replacing
 from harness.reporting.sensors import GpuReading
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 from functools import cache
 from typing import Literal
 
-from harness.errors import InputError
-from harness.files import read_yaml, shipped_file, shipped_names
-from harness.schema import Strict, validate
+from harness.base.errors import InputError
+from harness.base.files import read_yaml, shipped_file, shipped_names
+from harness.base.schema import Strict, validate
 
 Scenario = Literal["offline", "server", "interactive"]
 Mode = Literal["performance", "accuracy", "test06"]

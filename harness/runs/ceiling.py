@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from harness.base.errors import InputError
 from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint
 from harness.engines.protocol import EngineInfo
-from harness.errors import InputError
 from harness.loadgen.messages import Sample
 from harness.planning.forecast import Forecast
 from harness.planning.gpu import gpu_called, load_gpu

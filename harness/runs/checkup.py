@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from harness.base.errors import InputError, require
+from harness.base.findings import Finding, has_errors
+from harness.base.folders import format_bytes, free_bytes
 from harness.config.layers import Choices, resolve
 from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint, NotDownloaded, find_checkpoint
@@ -13,9 +16,6 @@ from harness.doctor.dataset import describe_dataset
 from harness.doctor.hub import check_access
 from harness.engines.protocol import EngineSpec
 from harness.engines.registry import engine_kind
-from harness.errors import InputError, require
-from harness.findings import Finding, has_errors
-from harness.folders import format_bytes, free_bytes
 from harness.replicas.placement import assign_devices
 from harness.rules.rounds import load_round
 from harness.runs.plan import gpus_per_replica, prepare

@@ -7,8 +7,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.errors import InputError
-from harness.files import replacing
+from harness.base.errors import InputError
+from harness.base.files import replacing
 from harness.loadgen.messages import Sample
 
 if TYPE_CHECKING:

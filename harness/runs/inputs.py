@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.base.errors import InputError
+from harness.base.findings import Finding
 from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint, CheckpointNotHere, find_checkpoint
 from harness.data.dataset import NAMED_FILES, Dataset, read_dataset
@@ -14,8 +16,6 @@ from harness.data.lengths import openorca_lengths, read_lengths
 from harness.data.prompts import LLAMA2_VOCAB_SIZE, draw_rows, prompts_for, synthetic_dataset
 from harness.data.workload import Workload
 from harness.engines.registry import engine_kind
-from harness.errors import InputError
-from harness.findings import Finding
 from harness.rules.rounds import Round
 from harness.runs.rehearsal import shape_only_checkpoint
 

@@ -9,9 +9,9 @@ from harness.audit.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, Deta
 from harness.audit.queue_trend import queue_trend
 from harness.audit.test06 import REPORT_FILE, verify_test06
 from harness.audit.verdict import Verdict, judge
-from harness.errors import Fault, InputError
-from harness.files import write_text
-from harness.findings import Finding
+from harness.base.errors import Fault, InputError
+from harness.base.files import write_text
+from harness.base.findings import Finding
 from harness.loadgen.messages import Sample
 from harness.loadgen.spec import LoadgenSpec
 from harness.runs.plan import RunPlan

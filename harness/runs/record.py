@@ -11,15 +11,15 @@ from pydantic import BaseModel, ConfigDict, Field
 
 import harness
 from harness.audit.verdict import Figures
+from harness.base.errors import InputError
+from harness.base.files import write_text
+from harness.base.findings import Finding
+from harness.base.schema import Model, validate
 from harness.data.checkpoint import read_json_object
-from harness.errors import InputError
-from harness.files import write_text
-from harness.findings import Finding
 from harness.reporting.observations import Observations
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
 from harness.runs.ceiling import Ceiling
 from harness.runs.eligibility import Kind
-from harness.schema import Model, validate
 
 RUN_FILE = "run.json"
 RUN_FORMAT_VERSION = 1

@@ -9,16 +9,16 @@ from typing import Any, Self
 
 import msgspec
 
+from harness.base.errors import InputError, TokenrigError
+from harness.base.findings import Finding
+from harness.base.progress import ProgressView
 from harness.config.settings import MAX_QPS, MIN_QPS
 from harness.data.workload import Workload
-from harness.errors import InputError, TokenrigError
-from harness.findings import Finding
 from harness.loadgen.supervise import Trace, run_test
 from harness.replicas.pool import ReplicaPool
 from harness.replicas.warmup import brief_requests, typical_requests
 from harness.reporting.observations import observed
 from harness.reporting.profile import is_steady
-from harness.reporting.progress import ProgressView
 from harness.runs.ceiling import run_ceiling
 from harness.runs.eligibility import bar
 from harness.runs.folder import write_samples

@@ -10,8 +10,8 @@ from harness.audit.accuracy import ACCURACY_FILE, JUDGED, AccuracyFile, Target, 
 from harness.audit.accuracy_log import MAX_TRUNCATED_BYTES, TRUNCATION_MARK, read_every_answer
 from harness.audit.detail_log import ACCURACY_LOG
 from harness.audit.test06 import REPORT_FILE, check_report, verify_test06
-from harness.files import read_text
-from harness.findings import Finding
+from harness.base.files import read_text
+from harness.base.findings import Finding
 from harness.rules.rounds import Round
 from harness.submission.inspection import Inspection
 

@@ -10,9 +10,9 @@ from harness.audit.conformance import rule_breaches
 from harness.audit.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog, read_detail_log
 from harness.audit.test06 import REPORT_FILE
 from harness.audit.verdict import Figures, judge
+from harness.base.files import read_text
+from harness.base.findings import Finding, has_errors
 from harness.data.checkpoint import read_json_object
-from harness.files import read_text
-from harness.findings import Finding, has_errors
 from harness.rules.rounds import DEFAULT_ROUND, LatencyLimits, Mode, Round, Scenario, load_round, round_with_seeds
 from harness.runs.record import RUN_FILE, RunRecord, read_record
 from harness.submission import check_accuracy

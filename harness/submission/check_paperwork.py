@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.audit.verdict import Figures
+from harness.base.errors import InputError, suggest
 from harness.config.user_conf import read_user_conf
 from harness.data.checkpoint import read_json_object
-from harness.errors import InputError, suggest
 from harness.rules.rounds import Scenario
 from harness.submission.fields import (
     MEASUREMENT_FIELDS,

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from harness.audit.detail_log import DETAIL_LOG, DetailLog, read_detail_log
 from harness.audit.verdict import Figures
-from harness.errors import InputError
-from harness.findings import Finding, has_errors
+from harness.base.errors import InputError
+from harness.base.findings import Finding, has_errors
 from harness.rules.rounds import Round, Scenario, all_rounds
 from harness.submission import check_accuracy, check_paperwork
 from harness.submission.check_logs import check_logs, check_mode, round_of

@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
+from harness.base.errors import InputError, suggest
+from harness.base.files import parse_yaml, read_text
+from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint
 from harness.data.manifest import Manifest, read_manifest
-from harness.errors import InputError, suggest
-from harness.files import parse_yaml, read_text
-from harness.findings import Finding
 from harness.submission.fields import (
     MEASUREMENT_FIELDS,
     SIMULATED_MARK,

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from harness.audit.accuracy import JUDGED_ROUGE, length_band
-from harness.reporting.console import print_findings
+from harness.base.console import print_findings
 from harness.reporting.summary import KIND_LABELS, UNVERIFIED, print_figures
 from harness.submission.check_logs import LogCheck
 from harness.submission.check_tree import TreeCheck

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import get_args
 
+from harness.base.console import format_duration, print_findings
+from harness.base.errors import InputError
+from harness.base.findings import Finding, has_errors
+from harness.base.progress import ProgressView
 from harness.config.layers import changed
 from harness.config.settings import Settings
-from harness.errors import InputError
-from harness.findings import Finding, has_errors
-from harness.reporting.console import format_duration, print_findings
-from harness.reporting.progress import ProgressView
 from harness.reporting.summary import print_record
 from harness.rules.rounds import Mode, Scenario
 from harness.runs.plan import RunPlan, prepare

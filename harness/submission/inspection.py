@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from harness.errors import InputError
-from harness.findings import Finding
+from harness.base.errors import InputError
+from harness.base.findings import Finding
 
 Content = TypeVar("Content")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from harness.audit.accuracy import Target
-from harness.errors import InputError
+from harness.base.errors import InputError
 from harness.rules.rounds import Round, Scenario
 
 Division = Literal["closed", "open"]

@@ -5,8 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness.errors import InputError
-from harness.findings import Finding
+from harness.base.errors import InputError
+from harness.base.findings import Finding
 
 # Its place today, and at tag v4.1.
 _SCRIPTS = ("tools/submission/submission_checker/main.py", "tools/submission/submission_checker.py")

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
+from harness.base.errors import InputError
+from harness.base.findings import Finding, has_errors
+from harness.base.progress import ProgressView
 from harness.data.checkpoint import Checkpoint
-from harness.errors import InputError
-from harness.findings import Finding, has_errors
-from harness.reporting.progress import ProgressView
 from harness.rules.rounds import Mode, Round, Scenario, load_round
 from harness.runs.record import RUN_FILE, RunRecord, read_record
 from harness.submission import host

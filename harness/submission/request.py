@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.audit.accuracy import Target
-from harness.errors import InputError
-from harness.findings import Finding
+from harness.base.errors import InputError
+from harness.base.findings import Finding
 from harness.rules.rounds import Round, Scenario
 from harness.submission.description import Description, IncompleteDescription, describe
 from harness.submission.host import Fields

@@ -20,10 +20,10 @@ from harness.audit.accuracy import (
 )
 from harness.audit.accuracy_log import Ids
 from harness.audit.rouge import METRICS, RougeScores, score_pairs
+from harness.base.errors import Fault, InputError
+from harness.base.files import read_text, write_text
+from harness.base.findings import Finding, has_errors
 from harness.data.dataset import OFFICIAL_SHA256
-from harness.errors import Fault, InputError
-from harness.files import read_text, write_text
-from harness.findings import Finding, has_errors
 from harness.rules.rounds import AccuracyReference, Round
 from harness.submission.answers import AnsweredRun
 

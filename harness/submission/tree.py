@@ -11,7 +11,7 @@ from harness.audit.accuracy import ACCURACY_FILE, Target, format_accuracy_file
 from harness.audit.accuracy_log import truncated
 from harness.audit.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG
 from harness.audit.test06 import REPORT_FILE, verify_test06
-from harness.files import SHIPPED
+from harness.base.files import SHIPPED
 from harness.rules.rounds import Round, Scenario
 from harness.submission import paperwork
 from harness.submission.description import Description

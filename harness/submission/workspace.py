@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import InputError
-from harness.files import write_text
-from harness.folders import replacing_folder
-from harness.locks import locked
+from harness.base.errors import InputError
+from harness.base.files import write_text
+from harness.base.folders import replacing_folder
+from harness.base.locks import locked
 from harness.runs.folder import claim_folder
 from harness.runs.record import RUN_FILE, read_record
 from harness.submission.layout import DIVISIONS

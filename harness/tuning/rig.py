@@ -4,13 +4,13 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from harness.base.console import format_duration
+from harness.base.errors import Fault
+from harness.base.progress import ProgressView
 from harness.config.layers import changed
 from harness.config.settings import MAX_QPS, MAX_SAMPLES, MIN_QPS
-from harness.errors import Fault
 from harness.loadgen.spec import LoadgenSpec
 from harness.loadgen.supervise import Trace
-from harness.reporting.console import format_duration
-from harness.reporting.progress import ProgressView
 from harness.runs.folder import claim_folder
 from harness.runs.plan import RunPlan, prepare
 from harness.runs.record import RunRecord

@@ -5,11 +5,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.base.errors import TokenrigError
+from harness.base.findings import Finding
+from harness.base.progress import ProgressView
 from harness.config.layers import Choices, changed, resolve
-from harness.errors import TokenrigError
-from harness.findings import Finding
 from harness.reporting.diagnosis import RULE_PREFIX
-from harness.reporting.progress import ProgressView
 from harness.reporting.summary import KIND_LABELS, print_plan
 from harness.rules.rounds import Scenario
 from harness.runs.folder import claim_folder

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from harness.files import write_text
-from harness.findings import Finding
+from harness.base.files import write_text
+from harness.base.findings import Finding
 from harness.rules.rounds import LatencyLimits, Scenario
 from harness.runs.eligibility import Kind
 from harness.runs.record import Status, read_versioned

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from harness.base.errors import InputError
 from harness.config.layers import changed
 from harness.config.ranges import Span
-from harness.errors import InputError
 from harness.runs.plan import RunPlan, prepare
 
 _MAX_VALUES = 1000

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from harness.files import write_text
+from harness.base.files import write_text
 from harness.rules.rounds import Scenario
 from harness.runs.eligibility import Kind
 from harness.runs.record import read_versioned

@@ -6,9 +6,9 @@ from typing import Any, get_args
 
 import yaml
 
+from harness.base.files import write_text
+from harness.base.findings import Finding
 from harness.config.layers import SYSTEM_FORMAT_VERSION, Choices, merge, nest, resolve
-from harness.files import write_text
-from harness.findings import Finding
 from harness.rules.rounds import Scenario
 from harness.runs.record import without_secrets
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.base.errors import Fault, InputError, TokenrigError
+from harness.base.findings import Finding
+from harness.base.folders import free_bytes
+from harness.base.locks import locked
+from harness.base.progress import ProgressView
 from harness.config.layers import Choices, changed, flatten, resolve
 from harness.config.settings import MAX_SAMPLES, MIN_QPS
-from harness.errors import Fault, InputError, TokenrigError
-from harness.findings import Finding
-from harness.folders import free_bytes
-from harness.locks import locked
-from harness.reporting.progress import ProgressView
 from harness.reporting.summary import KIND_LABELS, print_plan
 from harness.rules.rounds import Scenario
 from harness.runs.folder import RESULTS, claim_folder

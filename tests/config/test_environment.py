@@ -1,6 +1,6 @@
 import os
 
-from harness.environment import set_library_defaults
+from harness.base.environment import set_library_defaults
 
 
 def test_cuda_numbers_gpus_as_the_preflight_does_unless_the_user_chose(monkeypatch):

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.base.errors import InputError
+from harness.base.files import shipped_names
 from harness.config.layers import Choices, changed, resolve
-from harness.errors import InputError
-from harness.files import shipped_names
 from harness.rules.rounds import all_rounds, load_round, round_with_seeds
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from harness.base.errors import InputError
 from harness.config.layers import Choices, resolve
-from harness.errors import InputError
 
 
 def read(text, scenario="server", encoding="utf-8", **flags):

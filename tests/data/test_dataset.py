@@ -10,10 +10,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from harness.base.errors import InputError
 from harness.data.dataset import CALIBRATION_SHA256, read_dataset
 from harness.data.lengths import openorca_lengths, read_lengths
 from harness.data.prompts import draw_rows
-from harness.errors import InputError
 
 FRAME = pandas.DataFrame(
     {

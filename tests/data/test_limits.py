@@ -12,9 +12,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from harness.base.errors import InputError
 from harness.data import tables
 from harness.data.dataset import read_dataset
-from harness.errors import InputError
 from tests.support import COMMAND
 
 DRY_RUN = ["run", "offline", "--system", "instant", "--dry-run"]

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from harness.base.errors import InputError
 from harness.data.checkpoint import find_checkpoint
 from harness.data.dataset import read_dataset
 from harness.data.prompts import load_tokenizer, prompts_for
-from harness.errors import InputError
 
 STORED = [1, 1, 518, 25580, 29962, 29871]
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.base.errors import Fault
 from harness.engines.endpoint_stream import CompletionStream
 from harness.engines.protocol import Request
-from harness.errors import Fault
 from tests.endpoint.stand_in import event
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)

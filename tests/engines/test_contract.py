@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from harness.base.console import make_console
+from harness.base.progress import ProgressView
 from harness.config.layers import Choices, changed, resolve
-from harness.reporting.console import make_console
-from harness.reporting.progress import ProgressView
 from harness.runs.folder import claim_folder, read_samples
 from harness.runs.plan import prepare
 from harness.runs.session import Session

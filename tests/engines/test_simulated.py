@@ -1,8 +1,8 @@
 import pytest
 
+from harness.base.errors import InputError
 from harness.engines import simulated
 from harness.engines.protocol import EngineSpec, Finished, FirstToken, Request
-from harness.errors import InputError
 
 
 def run(options, requests, context_tokens=2048):

@@ -6,11 +6,11 @@ import sys
 import msgspec
 import pytest
 
+from harness.base.errors import InputError
+from harness.base.files import shipped_names
 from harness.config.layers import Choices, resolve
 from harness.engines import vllm_options
 from harness.engines.protocol import EngineSpec
-from harness.errors import InputError
-from harness.files import shipped_names
 from harness.runs.folder import read_samples
 from tests.support import sets, tokenrig
 

@@ -3,8 +3,8 @@
 import pytest
 import zmq
 
+from harness.base.errors import InputError
 from harness.config.layers import Choices, resolve
-from harness.errors import InputError
 from harness.replicas import messages
 from harness.replicas.messages import Address, Keys
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness.base.errors import InputError
+from harness.base.files import shipped_names
 from harness.config.layers import Choices, resolve
-from harness.errors import InputError
-from harness.files import shipped_names
 from harness.kernels.plugin import compilation_config, install
 from harness.kernels.settings import PluginSettings, library_at
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.environment import set_library_defaults
+from harness.base.environment import set_library_defaults
 
 CPU_VLLM = {
     "VLLM_TARGET_DEVICE": "cpu",

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from harness.base.errors import InputError
+from harness.base.files import read_yaml, shipped_file
 from harness.config.layers import Choices, resolve
 from harness.data.checkpoint import Checkpoint
 from harness.engines.protocol import EngineInfo
-from harness.errors import InputError
-from harness.files import read_yaml, shipped_file
 from harness.loadgen.messages import Sample
 from harness.runs.ceiling import run_ceiling
 from harness.runs.plan import prepare

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from harness.base.console import make_console
+from harness.base.errors import Fault, InputError
+from harness.base.progress import ProgressView
 from harness.collectives import algorithms, analysis, bench
 from harness.collectives.messages import RankResult, Timing, Workload
-from harness.errors import Fault, InputError
 from harness.planning.collectives import Rank, read_collectives
-from harness.reporting.console import make_console
-from harness.reporting.progress import ProgressView
 from tests.support import COMMAND, tokenrig, wait_until
 
 QUICK = ["bench", "collectives", "--cpu", "--model", "llama3.1-8b", "--tokens", 1, "--tokens", 300, "--seconds", 0.02]

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import plan_accuracy
+from harness.base.errors import InputError
+from harness.base.files import SHIPPED, read_yaml, shipped_file, shipped_names
 from harness.config.layers import Choices, resolve
-from harness.errors import InputError
-from harness.files import SHIPPED, read_yaml, shipped_file, shipped_names
 from harness.planning import roofline
 from harness.planning.capacity import plan_machine
 from harness.planning.gpu import PEAK, gpu_called, load_gpu

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from harness.base.errors import InputError
 from harness.config.layers import Choices, resolve
-from harness.errors import InputError
 from harness.rules.rounds import load_round
 from quantize import plan, resources
 from quantize.recipe import load_recipe

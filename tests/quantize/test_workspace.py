@@ -4,11 +4,11 @@ import signal
 
 import pytest
 
-from harness.errors import Fault, InputError
-from harness.folders import replacing_folder
+from harness.base.console import make_console
+from harness.base.errors import Fault, InputError
+from harness.base.folders import replacing_folder
+from harness.base.progress import ProgressView
 from harness.replicas.child import Child
-from harness.reporting.console import make_console
-from harness.reporting.progress import ProgressView
 from quantize import supervise
 from quantize.extension_lock import compiling
 from quantize.workspace import Workspace

@@ -1,7 +1,7 @@
 import pytest
 
+from harness.base.errors import Fault
 from harness.engines.protocol import EngineSpec, Finished, FirstToken, Request
-from harness.errors import Fault
 from harness.replicas.ledger import Ledger
 
 EOS = 2

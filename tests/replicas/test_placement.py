@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness.errors import InputError
+from harness.base.errors import InputError
 from harness.replicas import gc_control
 from harness.replicas.placement import assign_devices, bind_near, visibility
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.audit.detail_log import DETAIL_LOG, SUMMARY_LOG
-from harness.errors import InputError
+from harness.base.errors import InputError
 from harness.reporting.page.published import known_gpu, load_published
 from harness.reporting.page.write import write_report
 from tests.reporting.support import with_gpu

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.base.errors import InputError
 from harness.config.layers import Choices, resolve
-from harness.errors import InputError
 from harness.runs.plan import prepare
 from harness.runs.record import without_secrets
 

@@ -9,9 +9,9 @@ import json
 import re
 from dataclasses import replace
 
+from harness.base.console import make_console
+from harness.base.progress import ProgressView
 from harness.config.layers import Choices, resolve
-from harness.reporting.console import make_console
-from harness.reporting.progress import ProgressView
 from harness.rules.rounds import load_round
 from harness.runs.folder import claim_folder
 from harness.runs.plan import prepare

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.base.errors import InputError
 from harness.config.user_conf import read_user_conf
-from harness.errors import InputError
 from harness.rules.rounds import load_round
 from harness.submission.check_logs import check_log_folder
 from harness.submission.check_tree import check_tree

@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas
 import pytest
 
+from harness.base.errors import Fault, InputError
 from harness.data import download as downloading
 from harness.data import openorca
 from harness.data.acquire import FILE_NAMES
@@ -19,7 +20,6 @@ from harness.data.conversion import calibration_rows, identify, store
 from harness.data.dataset import CALIBRATION_SHA256, OFFICIAL_SHA256, read_dataset
 from harness.data.download import download
 from harness.data.rebuild import rebuild
-from harness.errors import Fault, InputError
 from tests.support import need, tokenrig
 
 CONTENT = random.Random(0).randbytes(300_000)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.base.errors import InputError
 from harness.data.checkpoint import Checkpoint
 from harness.data.dataset import CALIBRATION_SHA256
-from harness.errors import InputError
 from harness.rules.rounds import load_round
 from harness.submission import host
 from harness.submission.description import describe, describe_weights, read_description

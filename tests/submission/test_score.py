@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from harness.audit import rouge
 from harness.audit.accuracy import format_accuracy_file, parse_accuracy_file
 from harness.audit.accuracy_log import read_answers, read_every_answer, truncated
-from harness.errors import InputError
+from harness.base.errors import InputError
 from harness.rules.rounds import load_round
 from harness.submission.answers import Sources, read_answered_run
 from harness.submission.scoring import save_score, score_run

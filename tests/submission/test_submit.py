@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness.base.console import make_console
+from harness.base.errors import Fault
+from harness.base.progress import ProgressView
 from harness.config.layers import Choices, resolve
-from harness.errors import Fault
-from harness.reporting.console import make_console
-from harness.reporting.progress import ProgressView
 from harness.submission import flow
 from harness.submission.request import Request
 from harness.submission.workspace import Workspace

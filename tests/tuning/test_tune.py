@@ -5,9 +5,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness.base.errors import InputError
+from harness.base.files import shipped_names
 from harness.config.layers import Choices, resolve
-from harness.errors import InputError
-from harness.files import shipped_names
 from harness.runs.plan import prepare
 from harness.tuning.space import Dimension, tuning_space
 from harness.tuning.study import Study, Trial, next_changes

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from harness.errors import InputError, first_line
-from harness.files import read_yaml, shipped_file
-from harness.findings import Finding, has_errors
+from harness.base.errors import InputError, first_line
+from harness.base.files import read_yaml, shipped_file
+from harness.base.findings import Finding, has_errors
 from harness.kernels.bench.advice import Measurement, Timing, recommend
 from harness.kernels.bench.cases import Case, Workbench
 from harness.kernels.bench.stock import Call

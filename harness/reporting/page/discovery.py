@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.audit.detail_log import DETAIL_LOG
-from harness.errors import InputError
+from harness.base.errors import InputError
 from harness.runs.folder import RESULTS
 from harness.runs.record import RUN_FILE
 from harness.tuning.search_record import SEARCH_FILE, SearchRecord, read_search

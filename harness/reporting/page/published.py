@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from harness.files import SHIPPED, read_yaml
+from harness.base.files import SHIPPED, read_yaml
+from harness.base.schema import Strict, validate
 from harness.reporting.page.subject import Subject
 from harness.rules.rounds import Scenario
-from harness.schema import Strict, validate
 
 
 class Entry(Strict):

@@ -10,11 +10,11 @@ import pandas
 
 from harness.audit.accuracy import ACCURACY_FILE, parse_accuracy_file
 from harness.audit.detail_log import DETAIL_LOG, DetailLog, read_detail_log
+from harness.base.errors import InputError, first_line
+from harness.base.files import read_text
+from harness.base.findings import Finding
 from harness.config.layers import flatten
 from harness.data.checkpoint import read_json_object
-from harness.errors import InputError, first_line
-from harness.files import read_text
-from harness.findings import Finding
 from harness.loadgen.messages import Sample
 from harness.reporting import telemetry
 from harness.reporting.diagnosis import RULE_PREFIX

@@ -9,9 +9,9 @@ from typing import Any
 import jinja2
 
 import harness
-from harness.errors import InputError
-from harness.files import write_text
-from harness.reporting.console import format_duration
+from harness.base.console import format_duration
+from harness.base.errors import InputError
+from harness.base.files import write_text
 from harness.reporting.page import charts, comparison, margins
 from harness.reporting.page.discovery import find_sources
 from harness.reporting.page.published import standing_of

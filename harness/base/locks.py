@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness.errors import InputError
+from harness.base.errors import InputError
 
 
 @contextmanager

@@ -10,14 +10,14 @@ from typing import Any
 
 import yaml
 
-from harness.errors import Fault, InputError, suggest
+from harness.base.errors import Fault, InputError, suggest
 
 MAX_CONFIG_BYTES = 4 << 20
 MAX_LINES = 20_000_000
 MAX_YAML_NODES = 100_000
 MAX_YAML_DEPTH = 32
 
-_PACKAGE = Path(__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries configs/ and scenarios/ inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
-from harness.errors import InputError, suggest
+from harness.base.errors import InputError, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from harness.reporting.console import format_duration
+from harness.base.console import format_duration
 from harness.rules.early_stopping import allowed_over_limit
 
 if TYPE_CHECKING:

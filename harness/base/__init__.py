@@ -1,0 +1,1 @@
+"""Errors, findings, files and the console. Nothing here knows of MLPerf."""
