@@ -13,11 +13,11 @@ from harness.base.console import make_console
 from harness.base.environment import set_library_defaults
 from harness.base.progress import ProgressView
 from harness.config.layers import Choices, changed, resolve
-from harness.reporting.summary import KIND_LABELS, print_record
 from harness.runs.folder import claim_folder
 from harness.runs.plan import prepare
 from harness.runs.record import read_record
 from harness.runs.session import Session
+from harness.runs.summary import KIND_LABELS, print_record
 
 TESTS = ("offline", "server", "noise-0", "noise-1", "noise-2", "profile")
 

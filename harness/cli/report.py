@@ -25,7 +25,7 @@ def report(
     as_json: options.Json = False,
 ) -> None:
     """Explain a run, or compare several, on one HTML page."""
-    from harness.reporting.page.write import write_report
+    from harness.report.write import write_report
 
     written = write_report(runs or [], out)
 

@@ -46,10 +46,10 @@ def run(
     """Run one LoadGen test and judge it."""
     from harness.base.progress import ProgressView
     from harness.config.layers import resolve
-    from harness.reporting.summary import print_plan, print_record
     from harness.runs.folder import claim_folder
     from harness.runs.plan import prepare
     from harness.runs.session import Session
+    from harness.runs.summary import print_plan, print_record
 
     flags = {"model": model, "dataset": dataset, "round": round_name, "qps": qps, "samples": samples}
     choices = options.choices(system, assignments, user_conf, **flags, profile=profile or None)
@@ -81,9 +81,9 @@ def _show_plan(plan: "RunPlan", as_json: bool) -> None:
     import yaml
 
     from harness.base.progress import describe_length
-    from harness.reporting.summary import print_plan
     from harness.runs.record import without_secrets
     from harness.runs.session import describe_loadgen
+    from harness.runs.summary import print_plan
 
     settings = plan.settings
     details = {"loadgen": describe_loadgen(plan, settings.qps), "engine": without_secrets(plan.describe_engine())}

@@ -89,10 +89,10 @@ def _run_accuracy_test(
 ) -> tuple[Path, "Sources"]:
     from harness.base.progress import ProgressView
     from harness.config.layers import resolve
-    from harness.reporting.summary import print_plan
     from harness.runs.folder import claim_folder
     from harness.runs.plan import prepare
     from harness.runs.session import Session
+    from harness.runs.summary import print_plan
     from harness.submission.answers import sources_for_scoring
 
     plan = prepare(resolve(choices, scenario.value), "accuracy")

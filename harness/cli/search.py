@@ -75,7 +75,7 @@ def search(
 
 def _show(console: Console, job: "Search") -> None:
     from harness.base.console import format_duration
-    from harness.reporting.summary import KIND_LABELS, UNVERIFIED
+    from harness.runs.summary import KIND_LABELS, UNVERIFIED
 
     record = job.record
     console.print()

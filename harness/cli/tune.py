@@ -33,7 +33,7 @@ def tune(
     as_json: options.Json = False,
 ) -> None:
     """Find the best engine settings. The same command resumes."""
-    from harness.reporting.summary import KIND_LABELS, UNVERIFIED
+    from harness.runs.summary import KIND_LABELS, UNVERIFIED
     from harness.tuning.rig import TuningView
     from harness.tuning.tune import Tuner, TuneRequest, describe, describe_gain
 

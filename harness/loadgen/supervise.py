@@ -17,7 +17,7 @@ from harness.replicas import messages
 from harness.replicas.child import Child
 from harness.replicas.messages import Address, Heartbeat
 from harness.replicas.pool import ReplicaPool
-from harness.reporting.profile import StepProfile
+from harness.telemetry.profile import StepProfile
 
 # A replica's next requests arrive up to two steps after it makes room for them.
 _BACKLOG_STEPS = 3

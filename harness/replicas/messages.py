@@ -13,8 +13,8 @@ import zmq
 
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Request
 from harness.replicas.authentication import admitting_only
-from harness.reporting.profile import StepProfile
-from harness.reporting.sensors import GpuReading
+from harness.telemetry.profile import StepProfile
+from harness.telemetry.sensors import GpuReading
 
 Socket = zmq.Socket[bytes]
 

@@ -14,7 +14,7 @@ from harness.config.settings import TimeoutSettings
 from harness.engines.protocol import EngineInfo, Request
 from harness.replicas import local, messages, ray_launcher
 from harness.replicas.messages import Address, Heartbeat, ReplicaSpec, Socket
-from harness.reporting.profile import StepProfile
+from harness.telemetry.profile import StepProfile
 
 AnyReply = TypeVar("AnyReply", bound=messages.Reply)
 

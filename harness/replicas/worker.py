@@ -16,8 +16,8 @@ from harness.replicas import gc_control, messages, placement
 from harness.replicas.ledger import Ledger
 from harness.replicas.messages import Address, ReplicaSpec, Socket
 from harness.replicas.warmup import RateMeter
-from harness.reporting.profile import StepProfiler
-from harness.reporting.sensors import Sampler
+from harness.telemetry.profile import StepProfiler
+from harness.telemetry.sensors import Sampler
 
 HEARTBEAT_S = 0.25
 _LAST_WORDS_MS = 2000

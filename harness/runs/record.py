@@ -16,10 +16,10 @@ from harness.base.files import write_text
 from harness.base.findings import Finding
 from harness.base.schema import Model, validate
 from harness.data.checkpoint import read_json_object
-from harness.reporting.observations import Observations
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
 from harness.runs.ceiling import Ceiling
 from harness.runs.eligibility import Kind
+from harness.runs.observations import Observations
 
 RUN_FILE = "run.json"
 RUN_FORMAT_VERSION = 1

@@ -17,14 +17,14 @@ from harness.data.workload import Workload
 from harness.loadgen.supervise import Trace, run_test
 from harness.replicas.pool import ReplicaPool
 from harness.replicas.warmup import brief_requests, typical_requests
-from harness.reporting.observations import observed
-from harness.reporting.profile import is_steady
 from harness.runs.ceiling import run_ceiling
 from harness.runs.eligibility import bar
 from harness.runs.folder import write_samples
 from harness.runs.judging import judge_run
+from harness.runs.observations import observed
 from harness.runs.plan import RunPlan
 from harness.runs.record import CheckpointRecord, DatasetRecord, RunRecord, Status, now, versions, without_secrets
+from harness.telemetry.profile import is_steady
 
 _MIN_RATE_SAMPLES = 8
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from harness.audit.accuracy import JUDGED_ROUGE, length_band
 from harness.base.console import print_findings
-from harness.reporting.summary import KIND_LABELS, UNVERIFIED, print_figures
+from harness.runs.summary import KIND_LABELS, UNVERIFIED, print_figures
 from harness.submission.check_logs import LogCheck
 from harness.submission.check_tree import TreeCheck
 

@@ -10,10 +10,10 @@ from harness.base.findings import Finding, has_errors
 from harness.base.progress import ProgressView
 from harness.config.layers import changed
 from harness.config.settings import Settings
-from harness.reporting.summary import print_record
 from harness.rules.rounds import Mode, Scenario
 from harness.runs.plan import RunPlan, prepare
 from harness.runs.session import Session
+from harness.runs.summary import print_record
 from harness.submission import host
 from harness.submission.answers import sources_for_scoring
 from harness.submission.description import describe_weights

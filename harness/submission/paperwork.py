@@ -7,9 +7,9 @@ import yaml
 
 from harness.audit.accuracy import JUDGED
 from harness.config.layers import SYSTEM_FORMAT_VERSION
-from harness.reporting.summary import UNVERIFIED
 from harness.rules.rounds import Round, Scenario
 from harness.runs.record import RunRecord
+from harness.runs.summary import UNVERIFIED
 from harness.submission.description import Description
 from harness.submission.matching import software_of
 from harness.submission.results import ScenarioResult

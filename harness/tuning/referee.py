@@ -8,9 +8,9 @@ import numpy as np
 from harness.audit.queue_trend import QueueTrend
 from harness.loadgen.messages import Sample
 from harness.loadgen.supervise import Trace
-from harness.reporting.series import p99
 from harness.rules.early_stopping import allowed_over_limit
 from harness.rules.rounds import LatencyLimits
+from harness.telemetry.series import p99
 
 # A repeat of a test meets the same bursts, but not quite the same speed. The rest of the allowance is kept for that.
 _ALLOWANCE_SHARE = 0.8

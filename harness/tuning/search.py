@@ -9,12 +9,12 @@ from harness.base.errors import TokenrigError
 from harness.base.findings import Finding
 from harness.base.progress import ProgressView
 from harness.config.layers import Choices, changed, resolve
-from harness.reporting.diagnosis import RULE_PREFIX
-from harness.reporting.summary import KIND_LABELS, print_plan
 from harness.rules.rounds import Scenario
+from harness.runs.diagnosis import RULE_PREFIX
 from harness.runs.folder import claim_folder
 from harness.runs.plan import prepare
 from harness.runs.session import Session
+from harness.runs.summary import KIND_LABELS, print_plan
 from harness.tuning.ladder import Ladder, Probe
 from harness.tuning.rate_finder import climb, is_hopeless, ladder_near, ladder_under, measure_offline, safe_qps
 from harness.tuning.rig import LoadgenRig

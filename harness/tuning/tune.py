@@ -16,12 +16,12 @@ from harness.base.locks import locked
 from harness.base.progress import ProgressView
 from harness.config.layers import Choices, changed, flatten, resolve
 from harness.config.settings import MAX_SAMPLES, MIN_QPS
-from harness.reporting.summary import KIND_LABELS, print_plan
 from harness.rules.rounds import Scenario
 from harness.runs.folder import RESULTS, claim_folder
 from harness.runs.plan import RunPlan, prepare
 from harness.runs.record import without_secrets
 from harness.runs.session import Session
+from harness.runs.summary import KIND_LABELS, print_plan
 from harness.tuning.ladder import Probe
 from harness.tuning.rate_finder import climb, ladder_near, ladder_under, measure_offline, safe_qps
 from harness.tuning.rig import LoadgenRig

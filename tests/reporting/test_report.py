@@ -10,8 +10,8 @@ import pytest
 
 from harness.audit.detail_log import DETAIL_LOG, SUMMARY_LOG
 from harness.base.errors import InputError
-from harness.reporting.page.published import known_gpu, load_published
-from harness.reporting.page.write import write_report
+from harness.report.published import known_gpu, load_published
+from harness.report.write import write_report
 from tests.reporting.support import with_gpu
 from tests.support import need, sets, tokenrig
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pandas
 import pytest
 
-from harness.reporting import gpu_libraries
-from harness.reporting.profile import kind_of, summarize
+from harness.telemetry import gpu_libraries
+from harness.telemetry.profile import kind_of, summarize
 from tests.reporting.support import with_gpu
 from tests.support import sets, tokenrig
 

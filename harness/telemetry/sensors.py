@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from harness.reporting import gpu_libraries
+from harness.telemetry import gpu_libraries
 
 # For an engine that does not hold the GPUs itself, such as a server on this host.
 ADDRESSES_VARIABLE = "TOKENRIG_GPU_ADDRESSES"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from harness.audit.accuracy import JUDGED_ROUGE, floor, length_band
-from harness.reporting.page.subject import Subject
+from harness.report.subject import Subject
 from harness.rules.early_stopping import MIN_QUERIES, allowed_over_limit
 from harness.rules.rounds import DEFAULT_ROUND, load_round
 

@@ -6,7 +6,7 @@ from functools import cache
 
 from harness.base.files import SHIPPED, read_yaml
 from harness.base.schema import Strict, validate
-from harness.reporting.page.subject import Subject
+from harness.report.subject import Subject
 from harness.rules.rounds import Scenario
 
 

@@ -12,13 +12,13 @@ import harness
 from harness.base.console import format_duration
 from harness.base.errors import InputError
 from harness.base.files import write_text
-from harness.reporting.page import charts, comparison, margins
-from harness.reporting.page.discovery import find_sources
-from harness.reporting.page.published import standing_of
-from harness.reporting.page.subject import Subject, load_subject
-from harness.reporting.summary import UNVERIFIED
-from harness.reporting.telemetry import NOT_MLPERF_POWER
+from harness.report import charts, comparison, margins
+from harness.report.discovery import find_sources
+from harness.report.published import standing_of
+from harness.report.subject import Subject, load_subject
 from harness.runs.folder import claim_folder
+from harness.runs.summary import UNVERIFIED
+from harness.runs.telemetry import NOT_MLPERF_POWER
 
 
 @dataclass(frozen=True)

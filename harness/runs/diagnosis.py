@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from harness.base.findings import Finding
-from harness.reporting.profile import StepProfile
-from harness.reporting.series import decoding_at, p99, tokens_by
 from harness.rules.rounds import LatencyLimits
+from harness.telemetry.profile import StepProfile
+from harness.telemetry.series import decoding_at, p99, tokens_by
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

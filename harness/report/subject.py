@@ -16,18 +16,18 @@ from harness.base.findings import Finding
 from harness.config.layers import flatten
 from harness.data.checkpoint import read_json_object
 from harness.loadgen.messages import Sample
-from harness.reporting import telemetry
-from harness.reporting.diagnosis import RULE_PREFIX
-from harness.reporting.observations import Observations
-from harness.reporting.page.discovery import Source
-from harness.reporting.sensors import GpuReading
-from harness.reporting.series import with_latencies
-from harness.reporting.summary import KIND_LABELS
+from harness.report.discovery import Source
+from harness.runs import telemetry
+from harness.runs.diagnosis import RULE_PREFIX
 from harness.runs.folder import SAMPLES_FILE
+from harness.runs.observations import Observations
 from harness.runs.plan import gpus_per_replica
 from harness.runs.record import RUN_FILE, RunRecord, read_record
+from harness.runs.summary import KIND_LABELS
 from harness.submission.check_logs import LogCheck, check_log_folder
 from harness.submission.fields import says_simulated
+from harness.telemetry.sensors import GpuReading
+from harness.telemetry.series import with_latencies
 from harness.tuning.search_record import SearchRecord
 
 _PERCENTILES = (50, 90, 95, 97, 99, 99.9)

@@ -8,9 +8,9 @@ from dataclasses import asdict
 from typing import Any
 
 from harness.audit.accuracy import JUDGED
-from harness.reporting.diagnosis import RULE_PREFIX
-from harness.reporting.page.published import known_gpu
-from harness.reporting.page.subject import Subject
+from harness.report.published import known_gpu
+from harness.report.subject import Subject
+from harness.runs.diagnosis import RULE_PREFIX
 
 # A spreadsheet would run a cell that begins with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF001

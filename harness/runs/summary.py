@@ -10,8 +10,8 @@ from rich.text import Text
 from harness.audit.verdict import Figures
 from harness.base.console import print_findings
 from harness.base.findings import Finding
-from harness.reporting.observations import print_observations
 from harness.rules.rounds import LatencyLimits
+from harness.runs.observations import print_observations
 
 if TYPE_CHECKING:
     from harness.runs.ceiling import Ceiling

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from harness.base.files import replacing
-from harness.reporting.sensors import GpuReading
+from harness.telemetry.sensors import GpuReading
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 from pandas import DataFrame, Series
 
-from harness.reporting.page.figures import BLUE, GREEN, GREY, ORANGE, RED, SERIES, Chart, chart
-from harness.reporting.page.subject import Subject
-from harness.reporting.series import Floats, p99, tokens_by
+from harness.report.figures import BLUE, GREEN, GREY, ORANGE, RED, SERIES, Chart, chart
+from harness.report.subject import Subject
+from harness.telemetry.series import Floats, p99, tokens_by
 from harness.tuning.search_record import SearchRecord
 
 _POINTS = 120

@@ -8,12 +8,12 @@ from rich.console import Console
 
 from harness.base.errors import first_line
 from harness.base.findings import Finding
-from harness.reporting import telemetry
-from harness.reporting.diagnosis import Evidence, TtftSplit, bottleneck, split_ttft
-from harness.reporting.profile import StepProfile
-from harness.reporting.series import with_latencies
-from harness.reporting.telemetry import Telemetry
+from harness.runs import telemetry
+from harness.runs.diagnosis import Evidence, TtftSplit, bottleneck, split_ttft
 from harness.runs.folder import read_samples
+from harness.runs.telemetry import Telemetry
+from harness.telemetry.profile import StepProfile
+from harness.telemetry.series import with_latencies
 
 if TYPE_CHECKING:
     from harness.loadgen.supervise import Trace

@@ -1,0 +1,1 @@
+"""GPU sensors, step profiles and series derived from a run's samples."""
