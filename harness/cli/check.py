@@ -14,7 +14,7 @@ from harness.cli.output import finish
 from harness.cli.run import ScenarioName
 
 if TYPE_CHECKING:
-    from harness.submission.check_tree import TreeCheck
+    from harness.check.check_tree import TreeCheck
 
 OfficialChecker = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A checkout of mlcommons/inference, whose checker is run too.")
@@ -31,11 +31,11 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Judge a log folder or a submission tree, ours or anyone's."""
+    from harness.check.check_logs import check_log_folder, holds_one_test
+    from harness.check.check_tree import check_tree
+    from harness.check.official import find_official_checker, run_official_checker
     from harness.rules.rounds import load_round
     from harness.submission import display
-    from harness.submission.check_logs import check_log_folder, holds_one_test
-    from harness.submission.check_tree import check_tree
-    from harness.submission.official import find_official_checker, run_official_checker
 
     path = path.expanduser()
     if not path.exists():

@@ -14,8 +14,8 @@ from harness.cli.output import finish
 from harness.cli.run import ScenarioName
 
 if TYPE_CHECKING:
+    from harness.accuracy.answers import AnsweredRun, Sources
     from harness.config.layers import Choices
-    from harness.submission.answers import AnsweredRun, Sources
 
 
 class TargetName(StrEnum):
@@ -49,10 +49,10 @@ def score(
     as_json: options.Json = False,
 ) -> None:
     """Score an accuracy run: ROUGE against the 99% and 99.9% floors."""
+    from harness.accuracy.answers import Sources, read_answered_run
+    from harness.accuracy.scoring import save_score, score_run
     from harness.rules.rounds import DEFAULT_ROUND, load_round
-    from harness.submission.answers import Sources, read_answered_run
     from harness.submission.display import print_score
-    from harness.submission.scoring import save_score, score_run
 
     if (folder is None) == (scenario is None):
         raise InputError("Name an accuracy run's folder, or give --run offline to make one, but not both.")
@@ -87,13 +87,13 @@ def score(
 def _run_accuracy_test(
     choices: "Choices", scenario: ScenarioName, out: Path | None, baseline: "AnsweredRun | None"
 ) -> tuple[Path, "Sources"]:
+    from harness.accuracy.answers import sources_for_scoring
     from harness.base.progress import ProgressView
     from harness.config.layers import resolve
     from harness.runs.folder import claim_folder
     from harness.runs.plan import prepare
     from harness.runs.session import Session
     from harness.runs.summary import print_plan
-    from harness.submission.answers import sources_for_scoring
 
     plan = prepare(resolve(choices, scenario.value), "accuracy")
     sources = sources_for_scoring(plan)

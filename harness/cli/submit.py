@@ -52,15 +52,15 @@ def submit(
     as_json: options.Json = False,
 ) -> None:
     """Run every required test, then write and check the submission tree. Resumable."""
+    from harness.accuracy.answers import Sources
     from harness.base.findings import has_errors
     from harness.base.progress import ProgressView
+    from harness.check.official import find_official_checker, run_official_checker
     from harness.config.layers import resolve
     from harness.config.settings import Settings
     from harness.rules.rounds import Scenario
     from harness.runs.folder import RESULTS
     from harness.submission import display, flow
-    from harness.submission.answers import Sources
-    from harness.submission.official import find_official_checker, run_official_checker
     from harness.submission.packaging import package_folders
     from harness.submission.request import Request
     from harness.submission.workspace import Workspace

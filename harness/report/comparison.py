@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from harness.audit.accuracy import JUDGED
 from harness.report.published import known_gpu
 from harness.report.subject import Subject
+from harness.rules.floors import JUDGED
 from harness.runs.diagnosis import RULE_PREFIX
 
 # A spreadsheet would run a cell that begins with one of these.

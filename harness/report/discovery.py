@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.audit.detail_log import DETAIL_LOG
 from harness.base.errors import InputError
+from harness.logs.detail_log import DETAIL_LOG
 from harness.runs.folder import RESULTS
 from harness.runs.record import RUN_FILE
 from harness.tuning.search_record import SEARCH_FILE, SearchRecord, read_search

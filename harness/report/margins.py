@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from harness.audit.accuracy import JUDGED_ROUGE, floor, length_band
 from harness.report.subject import Subject
 from harness.rules.early_stopping import MIN_QUERIES, allowed_over_limit
+from harness.rules.floors import JUDGED_ROUGE, floor, length_band
 from harness.rules.rounds import DEFAULT_ROUND, load_round
 
 

@@ -8,15 +8,17 @@ from typing import Any
 
 import pandas
 
-from harness.audit.accuracy import ACCURACY_FILE, parse_accuracy_file
-from harness.audit.detail_log import DETAIL_LOG, DetailLog, read_detail_log
 from harness.base.errors import InputError, first_line
 from harness.base.files import read_text
 from harness.base.findings import Finding
+from harness.check.check_logs import LogCheck, check_log_folder
 from harness.config.layers import flatten
 from harness.data.checkpoint import read_json_object
 from harness.loadgen.messages import Sample
+from harness.logs.detail_log import DETAIL_LOG, DetailLog, read_detail_log
 from harness.report.discovery import Source
+from harness.rules.fields import says_simulated
+from harness.rules.floors import ACCURACY_FILE, parse_accuracy_file
 from harness.runs import telemetry
 from harness.runs.diagnosis import RULE_PREFIX
 from harness.runs.folder import SAMPLES_FILE
@@ -24,8 +26,6 @@ from harness.runs.observations import Observations
 from harness.runs.plan import gpus_per_replica
 from harness.runs.record import RUN_FILE, RunRecord, read_record
 from harness.runs.summary import KIND_LABELS
-from harness.submission.check_logs import LogCheck, check_log_folder
-from harness.submission.fields import says_simulated
 from harness.telemetry.sensors import GpuReading
 from harness.telemetry.series import with_latencies
 from harness.tuning.search_record import SearchRecord

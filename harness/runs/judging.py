@@ -4,16 +4,16 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from harness.audit.conformance import rule_breaches
-from harness.audit.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog, read_detail_log
-from harness.audit.queue_trend import queue_trend
-from harness.audit.test06 import REPORT_FILE, verify_test06
-from harness.audit.verdict import Verdict, judge
 from harness.base.errors import Fault, InputError
 from harness.base.files import write_text
 from harness.base.findings import Finding
 from harness.loadgen.messages import Sample
 from harness.loadgen.spec import LoadgenSpec
+from harness.logs.conformance import rule_breaches
+from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog, read_detail_log
+from harness.logs.queue_trend import queue_trend
+from harness.logs.test06 import REPORT_FILE, verify_test06
+from harness.logs.verdict import Verdict, judge
 from harness.runs.plan import RunPlan
 
 _NAMED_SAMPLES = 5

@@ -10,12 +10,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 import harness
-from harness.audit.verdict import Figures
 from harness.base.errors import InputError
 from harness.base.files import write_text
 from harness.base.findings import Finding
 from harness.base.schema import Model, validate
 from harness.data.checkpoint import read_json_object
+from harness.logs.verdict import Figures
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
 from harness.runs.ceiling import Ceiling
 from harness.runs.eligibility import Kind

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.text import Text
 
-from harness.audit.verdict import Figures
 from harness.base.console import print_findings
 from harness.base.findings import Finding
+from harness.logs.verdict import Figures
 from harness.rules.rounds import LatencyLimits
 from harness.runs.observations import print_observations
 

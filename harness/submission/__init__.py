@@ -1,1 +1,1 @@
-"""From runs to a submission: scoring, the tree, and checks on anyone's."""
+"""Run every required test, and write the submission tree."""

@@ -14,7 +14,7 @@ from harness.base.files import parse_yaml, read_text
 from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint
 from harness.data.manifest import Manifest, read_manifest
-from harness.submission.fields import (
+from harness.rules.fields import (
     MEASUREMENT_FIELDS,
     SIMULATED_MARK,
     SYSTEM_FIELDS,
@@ -22,8 +22,8 @@ from harness.submission.fields import (
     says_retrained,
     wrong_values,
 )
+from harness.rules.layout import Division
 from harness.submission.host import Fields
-from harness.submission.layout import Division
 
 DESCRIPTION_FORMAT_VERSION = 1
 

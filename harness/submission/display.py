@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.text import Text
 
-from harness.audit.accuracy import JUDGED_ROUGE, length_band
 from harness.base.console import print_findings
+from harness.check.check_logs import LogCheck
+from harness.check.check_tree import TreeCheck
+from harness.rules.floors import JUDGED_ROUGE, length_band
 from harness.runs.summary import KIND_LABELS, UNVERIFIED, print_figures
-from harness.submission.check_logs import LogCheck
-from harness.submission.check_tree import TreeCheck
 
 if TYPE_CHECKING:
-    from harness.submission.scoring import Score
+    from harness.accuracy.scoring import Score
 
 _EXCERPT_CHARACTERS = 300
 

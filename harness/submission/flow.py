@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import get_args
 
+from harness.accuracy.answers import sources_for_scoring
 from harness.base.console import format_duration, print_findings
 from harness.base.errors import InputError
 from harness.base.findings import Finding, has_errors
@@ -15,7 +16,6 @@ from harness.runs.plan import RunPlan, prepare
 from harness.runs.session import Session
 from harness.runs.summary import print_record
 from harness.submission import host
-from harness.submission.answers import sources_for_scoring
 from harness.submission.description import describe_weights
 from harness.submission.matching import Identity, differences
 from harness.submission.packaging import Outcome, errors_in, package, score_for_submission

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
+from harness.accuracy.answers import Sources, read_answered_run
+from harness.accuracy.scoring import score_run
 from harness.base.errors import InputError
 from harness.base.findings import Finding, has_errors
 from harness.base.progress import ProgressView
+from harness.check.check_logs import check_log_folder
+from harness.check.check_tree import TreeCheck, check_tree
 from harness.data.checkpoint import Checkpoint
 from harness.rules.rounds import Mode, Round, Scenario, load_round
 from harness.runs.record import RUN_FILE, RunRecord, read_record
 from harness.submission import host
-from harness.submission.answers import Sources, read_answered_run
-from harness.submission.check_logs import check_log_folder
-from harness.submission.check_tree import TreeCheck, check_tree
 from harness.submission.description import Description, describe_weights
 from harness.submission.matching import Identity, differences, gpus_of, software_of
 from harness.submission.request import Request
 from harness.submission.results import Run, ScenarioResult
-from harness.submission.scoring import score_run
 from harness.submission.tree import write_tree
 
 _FLOOR_RULES = ("accuracy-floor", "answer-length")

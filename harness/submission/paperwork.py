@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from harness.audit.accuracy import JUDGED
 from harness.config.layers import SYSTEM_FORMAT_VERSION
+from harness.rules.floors import JUDGED
 from harness.rules.rounds import Round, Scenario
 from harness.runs.record import RunRecord
 from harness.runs.summary import UNVERIFIED

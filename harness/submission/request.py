@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.audit.accuracy import Target
 from harness.base.errors import InputError
 from harness.base.findings import Finding
+from harness.rules.floors import Target
+from harness.rules.layout import Division, missing_scenarios, placements
 from harness.rules.rounds import Round, Scenario
 from harness.submission.description import Description, IncompleteDescription, describe
 from harness.submission.host import Fields
-from harness.submission.layout import Division, missing_scenarios, placements
 from harness.submission.workspace import Workspace
 
 

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import harness
-from harness.audit.accuracy import ACCURACY_FILE, Target, format_accuracy_file
-from harness.audit.accuracy_log import truncated
-from harness.audit.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG
-from harness.audit.test06 import REPORT_FILE, verify_test06
 from harness.base.files import SHIPPED
+from harness.logs.accuracy_log import truncated
+from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG
+from harness.logs.test06 import REPORT_FILE, verify_test06
+from harness.rules.floors import ACCURACY_FILE, Target, format_accuracy_file
+from harness.rules.layout import IMPLEMENTATION, MODEL_MAPPING_FILE, Slot, placements
 from harness.rules.rounds import Round, Scenario
 from harness.submission import paperwork
 from harness.submission.description import Description
-from harness.submission.layout import IMPLEMENTATION, MODEL_MAPPING_FILE, Slot, placements
 from harness.submission.results import Run, ScenarioResult
 
 

@@ -14,9 +14,9 @@ from harness.base.errors import InputError
 from harness.base.files import write_text
 from harness.base.folders import replacing_folder
 from harness.base.locks import locked
+from harness.rules.layout import DIVISIONS
 from harness.runs.folder import claim_folder
 from harness.runs.record import RUN_FILE, read_record
-from harness.submission.layout import DIVISIONS
 from harness.submission.results import Run
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.audit.queue_trend import QueueTrend
 from harness.loadgen.messages import Sample
 from harness.loadgen.supervise import Trace
+from harness.logs.queue_trend import QueueTrend
 from harness.rules.early_stopping import allowed_over_limit
 from harness.rules.rounds import LatencyLimits
 from harness.telemetry.series import p99

@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-from harness.audit.conformance import rule_breaches
-from harness.audit.detail_log import DETAIL_LOG, read_detail_log
-from harness.audit.queue_trend import queue_trend
-from harness.audit.verdict import judge
+from harness.logs.conformance import rule_breaches
+from harness.logs.detail_log import DETAIL_LOG, read_detail_log
+from harness.logs.queue_trend import queue_trend
+from harness.logs.verdict import judge
 from harness.rules.early_stopping import allowed_over_limit
 from harness.rules.rounds import LatencyLimits, load_round, round_with_seeds
 

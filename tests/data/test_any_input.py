@@ -9,14 +9,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from harness.audit.conformance import rule_breaches
-from harness.audit.detail_log import read_detail_log
-from harness.audit.verdict import judge
 from harness.base.errors import InputError
 from harness.base.files import shipped_file
 from harness.config.layers import Choices, resolve
 from harness.data.dataset import read_dataset
 from harness.data.lengths import read_lengths
+from harness.logs.conformance import rule_breaches
+from harness.logs.detail_log import read_detail_log
+from harness.logs.verdict import judge
 from harness.rules.rounds import load_round
 from tests.support import tokenrig
 

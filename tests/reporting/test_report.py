@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.audit.detail_log import DETAIL_LOG, SUMMARY_LOG
 from harness.base.errors import InputError
+from harness.logs.detail_log import DETAIL_LOG, SUMMARY_LOG
 from harness.report.published import known_gpu, load_published
 from harness.report.write import write_report
 from tests.reporting.support import with_gpu

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.audit.detail_log import DETAIL_LOG, read_detail_log
 from harness.config.layers import Choices, resolve
+from harness.logs.detail_log import DETAIL_LOG, read_detail_log
 from harness.rules.rounds import load_round
 from harness.runs.folder import read_samples
 from harness.runs.plan import prepare

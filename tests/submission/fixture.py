@@ -9,18 +9,18 @@ import json
 import re
 from dataclasses import replace
 
+from harness.accuracy.answers import Sources, read_answered_run
+from harness.accuracy.scoring import score_run
 from harness.base.console import make_console
 from harness.base.progress import ProgressView
 from harness.config.layers import Choices, resolve
+from harness.rules.fields import MEASUREMENT_FIELDS, SYSTEM_FIELDS
 from harness.rules.rounds import load_round
 from harness.runs.folder import claim_folder
 from harness.runs.plan import prepare
 from harness.runs.session import Session
-from harness.submission.answers import Sources, read_answered_run
 from harness.submission.description import describe
-from harness.submission.fields import MEASUREMENT_FIELDS, SYSTEM_FIELDS
 from harness.submission.results import Run, ScenarioResult
-from harness.submission.scoring import score_run
 from harness.submission.tree import write_tree
 
 DETAIL = "mlperf_log_detail.txt"

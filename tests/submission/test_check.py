@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from harness.base.errors import InputError
+from harness.check.check_logs import check_log_folder
+from harness.check.check_tree import check_tree
+from harness.check.official import find_official_checker, run_official_checker
 from harness.config.user_conf import read_user_conf
 from harness.rules.rounds import load_round
-from harness.submission.check_logs import check_log_folder
-from harness.submission.check_tree import check_tree
-from harness.submission.official import find_official_checker, run_official_checker
 from tests.submission.fixture import DETAIL, edit_log, write_closed_tree
 from tests.support import tokenrig
 

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.audit import rouge
-from harness.audit.accuracy import format_accuracy_file, parse_accuracy_file
-from harness.audit.accuracy_log import read_answers, read_every_answer, truncated
+from harness.accuracy import rouge
+from harness.accuracy.answers import Sources, read_answered_run
+from harness.accuracy.scoring import save_score, score_run
 from harness.base.errors import InputError
+from harness.logs.accuracy_log import read_answers, read_every_answer, truncated
+from harness.rules.floors import format_accuracy_file, parse_accuracy_file
 from harness.rules.rounds import load_round
-from harness.submission.answers import Sources, read_answered_run
-from harness.submission.scoring import save_score, score_run
 from tests.support import need, sets, tokenrig
 
 RULES = load_round("v6.1")

@@ -164,7 +164,7 @@ def test_refusals_come_before_any_run(arguments, reason):
 def test_a_missed_floor_ends_a_closed_submission_and_is_tried_again(monkeypatch, demo_model):
     """A short simulation is passed off as a full run, by patching the two judges that would refuse it."""
     monkeypatch.setattr("harness.runs.plan.classify", lambda *_: ("full", []))
-    for module in ("harness.runs.judging", "harness.submission.check_logs"):
+    for module in ("harness.runs.judging", "harness.check.check_logs"):
         monkeypatch.setattr(f"{module}.rule_breaches", lambda *_: [])
     Path("system.json").write_text(json.dumps(FIELDS))
     request = Request(

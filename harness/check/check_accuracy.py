@@ -6,14 +6,14 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from harness.audit.accuracy import ACCURACY_FILE, JUDGED, AccuracyFile, Target, missed_floors, parse_accuracy_file
-from harness.audit.accuracy_log import MAX_TRUNCATED_BYTES, TRUNCATION_MARK, read_every_answer
-from harness.audit.detail_log import ACCURACY_LOG
-from harness.audit.test06 import REPORT_FILE, check_report, verify_test06
 from harness.base.files import read_text
 from harness.base.findings import Finding
+from harness.check.inspection import Inspection
+from harness.logs.accuracy_log import MAX_TRUNCATED_BYTES, TRUNCATION_MARK, read_every_answer
+from harness.logs.detail_log import ACCURACY_LOG
+from harness.logs.test06 import REPORT_FILE, check_report, verify_test06
+from harness.rules.floors import ACCURACY_FILE, JUDGED, AccuracyFile, Target, missed_floors, parse_accuracy_file
 from harness.rules.rounds import Round
-from harness.submission.inspection import Inspection
 
 
 def check_accuracy_file(

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from harness.audit.accuracy_log import Ids, read_every_answer
-from harness.audit.detail_log import ACCURACY_LOG, DETAIL_LOG, read_detail_log
-from harness.audit.verdict import judge
 from harness.base.errors import InputError
 from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint, find_checkpoint
 from harness.data.dataset import Dataset, read_dataset
 from harness.data.lengths import openorca_lengths
 from harness.data.prompts import LLAMA2_EOS_ID, LLAMA2_VOCAB_SIZE, load_tokenizer, synthetic_dataset
+from harness.logs.accuracy_log import Ids, read_every_answer
+from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG, read_detail_log
+from harness.logs.verdict import judge
 from harness.runs.folder import SAMPLES_FILE, read_samples
 from harness.runs.plan import RunPlan
 from harness.runs.record import RUN_FILE, RunRecord, read_record

@@ -1,8 +1,8 @@
 """Compare the settings that LoadGen says it used with a round's rules."""
 
-from harness.audit.detail_log import DetailLog
-from harness.audit.verdict import read_figures
 from harness.base.findings import Finding
+from harness.logs.detail_log import DetailLog
+from harness.logs.verdict import read_figures
 from harness.rules.rounds import Round, Scenario, round_with_seeds
 
 

@@ -5,20 +5,20 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.audit.accuracy import ACCURACY_FILE
-from harness.audit.conformance import rule_breaches
-from harness.audit.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog, read_detail_log
-from harness.audit.test06 import REPORT_FILE
-from harness.audit.verdict import Figures, judge
 from harness.base.files import read_text
 from harness.base.findings import Finding, has_errors
+from harness.check import check_accuracy
+from harness.check.inspection import Inspection
 from harness.data.checkpoint import read_json_object
+from harness.logs.conformance import rule_breaches
+from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog, read_detail_log
+from harness.logs.test06 import REPORT_FILE
+from harness.logs.verdict import Figures, judge
+from harness.rules.fields import says_simulated
+from harness.rules.floors import ACCURACY_FILE
+from harness.rules.layout import scenario_of, target_of
 from harness.rules.rounds import DEFAULT_ROUND, LatencyLimits, Mode, Round, Scenario, load_round, round_with_seeds
 from harness.runs.record import RUN_FILE, RunRecord, read_record
-from harness.submission import check_accuracy
-from harness.submission.fields import says_simulated
-from harness.submission.inspection import Inspection
-from harness.submission.layout import scenario_of, target_of
 
 _SUMMARY_RESULT = re.compile(r"^Result is\s*:\s*(\w+)", re.MULTILINE)
 _SUMMARY_SCORE = re.compile(r"^(?:Completed tokens|Tokens) per second\s*:\s*(\d+\.?\d*(?:e\+\d\d)?)", re.MULTILINE)

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from harness.audit.detail_log import DETAIL_LOG, DetailLog, read_detail_log
-from harness.audit.verdict import Figures
 from harness.base.errors import InputError
 from harness.base.findings import Finding, has_errors
-from harness.rules.rounds import Round, Scenario, all_rounds
-from harness.submission import check_accuracy, check_paperwork
-from harness.submission.check_logs import check_logs, check_mode, round_of
-from harness.submission.inspection import Inspection
-from harness.submission.layout import (
+from harness.check import check_accuracy, check_paperwork
+from harness.check.check_logs import check_logs, check_mode, round_of
+from harness.check.inspection import Inspection
+from harness.logs.detail_log import DETAIL_LOG, DetailLog, read_detail_log
+from harness.logs.verdict import Figures
+from harness.rules.layout import (
     DIVISIONS,
     MODEL_MAPPING_FILE,
     Slot,
@@ -24,6 +23,7 @@ from harness.submission.layout import (
     scenario_of,
     target_of,
 )
+from harness.rules.rounds import Round, Scenario, all_rounds
 
 # From a folder of trees, to a tree, a division and a submitter.
 _SEARCH_DEPTH = 3

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from harness.audit.accuracy import Target
 from harness.base.errors import InputError
+from harness.rules.floors import Target
 from harness.rules.rounds import Round, Scenario
 
 Division = Literal["closed", "open"]

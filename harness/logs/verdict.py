@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from harness.audit.detail_log import DetailLog
 from harness.base.findings import Finding, has_errors
+from harness.logs.detail_log import DetailLog
 from harness.rules.early_stopping import MIN_QUERIES, allowed_over_limit
 from harness.rules.rounds import LatencyLimits
 

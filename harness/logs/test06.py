@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.audit.accuracy_log import Answer, read_answers
 from harness.base.files import read_text
 from harness.base.findings import Finding
 from harness.data.prompts import LLAMA2_EOS_ID
+from harness.logs.accuracy_log import Answer, read_answers
 
 REPORT_FILE = "verify_accuracy.txt"
 

@@ -5,12 +5,12 @@ import math
 from pathlib import Path
 from typing import Any
 
-from harness.audit.verdict import Figures
 from harness.base.errors import InputError, suggest
+from harness.check.inspection import Inspection
 from harness.config.user_conf import read_user_conf
 from harness.data.checkpoint import read_json_object
-from harness.rules.rounds import Scenario
-from harness.submission.fields import (
+from harness.logs.verdict import Figures
+from harness.rules.fields import (
     MEASUREMENT_FIELDS,
     SYSTEM_FIELDS,
     SYSTEM_NOTE_FIELDS,
@@ -18,8 +18,8 @@ from harness.submission.fields import (
     says_simulated,
     wrong_values,
 )
-from harness.submission.inspection import Inspection
-from harness.submission.layout import Slot
+from harness.rules.layout import Slot
+from harness.rules.rounds import Scenario
 
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 

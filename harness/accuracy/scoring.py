@@ -8,7 +8,14 @@ from typing import get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.audit.accuracy import (
+from harness.accuracy.answers import AnsweredRun
+from harness.accuracy.rouge import METRICS, RougeScores, score_pairs
+from harness.base.errors import Fault, InputError
+from harness.base.files import read_text, write_text
+from harness.base.findings import Finding, has_errors
+from harness.data.dataset import OFFICIAL_SHA256
+from harness.logs.accuracy_log import Ids
+from harness.rules.floors import (
     ACCURACY_FILE,
     JUDGED,
     JUDGED_ROUGE,
@@ -18,14 +25,7 @@ from harness.audit.accuracy import (
     missed_floors,
     parse_accuracy_file,
 )
-from harness.audit.accuracy_log import Ids
-from harness.audit.rouge import METRICS, RougeScores, score_pairs
-from harness.base.errors import Fault, InputError
-from harness.base.files import read_text, write_text
-from harness.base.findings import Finding, has_errors
-from harness.data.dataset import OFFICIAL_SHA256
 from harness.rules.rounds import AccuracyReference, Round
-from harness.submission.answers import AnsweredRun
 
 _CONFIDENCE = 0.95
 

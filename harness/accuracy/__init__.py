@@ -1,0 +1,1 @@
+"""Answers from an accuracy log, and their scores."""

@@ -1,0 +1,1 @@
+"""Judge anyone's logs and submission trees."""
