@@ -14,8 +14,8 @@ from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint, find_checkpoint
 from harness.data.dataset import NAMED_FILES, Dataset, read_dataset
 from harness.data.manifest import Calibration, Manifest, read_manifest
-from harness.doctor.provenance import other_calibration
-from harness.doctor.weights import read_tensors
+from harness.preflight.provenance import other_calibration
+from harness.preflight.weights import read_tensors
 from harness.rules.rounds import Round
 from quantize import resources, texts
 from quantize.job import Passage

@@ -10,7 +10,7 @@ import psutil
 
 from harness.base.errors import InputError
 from harness.base.folders import format_bytes
-from harness.doctor.weights import Tensor
+from harness.preflight.weights import Tensor
 from quantize.job import Placement
 from quantize.recipe import Recipe
 

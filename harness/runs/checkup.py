@@ -11,11 +11,11 @@ from harness.config.layers import Choices, resolve
 from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint, NotDownloaded, find_checkpoint
 from harness.data.dataset import Dataset, read_dataset
-from harness.doctor import checks, host
-from harness.doctor.dataset import describe_dataset
-from harness.doctor.hub import check_access
 from harness.engines.protocol import EngineSpec
 from harness.engines.registry import engine_kind
+from harness.preflight import checks, host
+from harness.preflight.dataset import describe_dataset
+from harness.preflight.hub import check_access
 from harness.replicas.placement import assign_devices
 from harness.rules.rounds import load_round
 from harness.runs.plan import gpus_per_replica, prepare

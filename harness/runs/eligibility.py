@@ -6,8 +6,8 @@ from harness.base.findings import Finding
 from harness.config.settings import Settings
 from harness.data.dataset import OFFICIAL_SHA256
 from harness.data.manifest import read_manifest
-from harness.doctor.provenance import other_calibration
 from harness.loadgen.spec import limits_in_force
+from harness.preflight.provenance import other_calibration
 from harness.rules.rounds import Round
 from harness.runs.inputs import Inputs
 

@@ -11,11 +11,11 @@ from harness.base.errors import InputError, require
 from harness.base.findings import Finding, has_errors
 from harness.config.settings import Settings
 from harness.data.prompts import LLAMA2_EOS_ID
-from harness.doctor.checks import check_inputs, check_machine
-from harness.doctor.host import check_disk
 from harness.engines.protocol import EngineSpec
 from harness.engines.registry import engine_kind
 from harness.loadgen.spec import LoadgenSpec, build_spec, limits_in_force
+from harness.preflight.checks import check_inputs, check_machine
+from harness.preflight.host import check_disk
 from harness.replicas import placement
 from harness.replicas.messages import Cluster, ReplicaSpec
 from harness.rules.rounds import LatencyLimits, Mode, Round, load_round

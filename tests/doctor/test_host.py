@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.doctor import host
-from harness.doctor.gpus import Gpu, check_gpus, visible_gpus
+from harness.preflight import host
+from harness.preflight.gpus import Gpu, check_gpus, visible_gpus
 
 GB = 10**9
 

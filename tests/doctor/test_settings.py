@@ -8,10 +8,10 @@ import pytest
 from harness.base.errors import InputError
 from harness.data.checkpoint import find_checkpoint
 from harness.data.dataset import read_dataset
-from harness.doctor.dataset import check_tokenizer, describe_dataset
-from harness.doctor.variables import check_variables, variable_names
 from harness.engines import vllm_retired
 from harness.engines.vllm_options import installed_package, option_names, refuse_unknown
+from harness.preflight.dataset import check_tokenizer, describe_dataset
+from harness.preflight.variables import check_variables, variable_names
 from tests.doctor.fakes import llama_tensors, write_checkpoint
 from tests.support import tokenrig
 

@@ -6,7 +6,7 @@ import pytest
 from harness.base.errors import InputError
 from harness.data.checkpoint import find_checkpoint
 from harness.data.manifest import MANIFEST_FILE, read_manifest
-from harness.doctor.provenance import check_provenance
+from harness.preflight.provenance import check_provenance
 from quantize import audit
 from quantize.job import Passage, Predictions
 from tests.doctor.fakes import QUARK, llama_tensors, write_checkpoint

@@ -12,8 +12,8 @@ from harness.data.checkpoint import find_checkpoint
 from harness.data.dataset import read_dataset
 from harness.data.manifest import read_manifest
 from harness.data.prompts import draw_rows, prompts_for
-from harness.doctor.scales import check_scales
-from harness.doctor.weights import read_tensors
+from harness.preflight.scales import check_scales
+from harness.preflight.weights import read_tensors
 from quantize.job import Placement
 from quantize.recipe import load_recipe
 from quantize.workspace import Workspace

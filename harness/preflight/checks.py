@@ -8,13 +8,13 @@ from harness.base.findings import Finding
 from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint
 from harness.data.dataset import Dataset
-from harness.doctor import gpus, host
-from harness.doctor.dataset import check_tokenizer
-from harness.doctor.provenance import check_provenance
-from harness.doctor.scales import check_scales
-from harness.doctor.variables import check_variables
-from harness.doctor.weights import read_tensors
 from harness.engines.vllm_options import installed_package
+from harness.preflight import gpus, host
+from harness.preflight.dataset import check_tokenizer
+from harness.preflight.provenance import check_provenance
+from harness.preflight.scales import check_scales
+from harness.preflight.variables import check_variables
+from harness.preflight.weights import read_tensors
 
 _VLLM_MEMORY_SHARE = 0.9
 _VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")

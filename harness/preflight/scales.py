@@ -9,7 +9,7 @@ from typing import Any
 
 from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint
-from harness.doctor.weights import Tensor, name_some
+from harness.preflight.weights import Tensor, name_some
 
 _LINEAR_WEIGHT = re.compile(r"(model\.layers\.\d+\..*_proj)\.weight")
 _ATTENTION = re.compile(r"model\.layers\.\d+\.self_attn(?=\.)")
