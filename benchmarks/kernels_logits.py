@@ -20,7 +20,7 @@ import torch
 
 from harness.base.environment import set_library_defaults
 from harness.kernels import reference
-from harness.kernels.plugin import install
+from harness.vllm_plugin.install import install
 
 REQUESTS, CHECKED = 300, 24
 FP8 = {"dtype": "fp8_e4m3", "is_dynamic": False, "qscheme": "per_tensor"}

@@ -55,7 +55,8 @@ def main(folder: Path, out: Path) -> None:
     os.environ.update(spec.env, VLLM_ENABLE_V1_MULTIPROCESSING="0")
     import vllm
 
-    from harness.engines import vllm_options, vllm_random_weights
+    from harness.engines import vllm_options
+    from harness.vllm_plugin import random_weights as vllm_random_weights
 
     arguments = vllm_options.engine_arguments(spec) | vllm_random_weights.ENGINE_ARGUMENTS
     del arguments["stream_interval"]

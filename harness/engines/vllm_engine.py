@@ -34,12 +34,12 @@ class VllmEngine:
 
         arguments = vllm_options.engine_arguments(spec)
         if spec.random_weights:
-            from harness.engines import vllm_random_weights
+            from harness.vllm_plugin import random_weights as vllm_random_weights
 
             arguments |= vllm_random_weights.ENGINE_ARGUMENTS
         plugin = {}
         if spec.plugin:
-            from harness.kernels.plugin import install
+            from harness.vllm_plugin.install import install
 
             plugin = install(spec.plugin, arguments)
         config = _engine_config(arguments)

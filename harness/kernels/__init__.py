@@ -1,1 +1,1 @@
-"""Triton kernels, a scheduler, and the plugin that installs them in stock vLLM."""
+"""Triton kernels on plain tensors."""

@@ -13,7 +13,7 @@ from vllm.model_executor.models.llama import LlamaForCausalLM
 from vllm.v1.request import Request
 
 from harness.data.lengths import openorca_lengths
-from harness.kernels.plugin import install
+from harness.vllm_plugin.install import install
 
 STEP_ROWS = [8, 16, 32, 48, 64]
 LENGTHS = openorca_lengths(80)

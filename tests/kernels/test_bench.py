@@ -8,10 +8,10 @@ import torch
 from rich.console import Console
 
 from harness.cli.bench_kernels import print_report
+from harness.config.plugin import PluginSettings
 from harness.kernels.bench.advice import Measurement, Timing, recommend
 from harness.kernels.bench.cases import Case, Contender
 from harness.kernels.bench.measure import make_report, measure
-from harness.kernels.settings import PluginSettings
 
 
 def timed(kernel, rows=64, wrong=(), **us):

@@ -1,7 +1,7 @@
 import pytest
 
-from harness.kernels.schedule import Capacity, Progress, plan_step
-from harness.kernels.settings import ScheduleSettings
+from harness.config.plugin import ScheduleSettings
+from harness.vllm_plugin.schedule import Capacity, Progress, plan_step
 
 OFFLINE = ScheduleSettings(step_rows=(128, 256, 512), defer_decodes=True, headroom_tokens=100)
 SERVER = ScheduleSettings(step_rows=(128, 256, 512), max_prefill_delay_ms=500)

@@ -6,7 +6,7 @@ Pure. It sees prompt lengths and progress so far, and nothing about how long an 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from harness.kernels.settings import ScheduleSettings
+from harness.config.plugin import ScheduleSettings
 
 
 class Progress(NamedTuple):

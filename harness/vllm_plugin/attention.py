@@ -8,8 +8,8 @@ import torch
 from vllm.v1.attention.backend import AttentionBackend, AttentionCGSupport, AttentionMetadataBuilder
 from vllm.v1.attention.backends.triton_attn import TritonAttentionImpl
 
+from harness.config.plugin import CONFIG_KEY, PluginSettings
 from harness.kernels.attention import GraphBuffers, Step, attend, plan_step
-from harness.kernels.settings import CONFIG_KEY, PluginSettings
 
 
 class StepBuilder(AttentionMetadataBuilder):

@@ -10,11 +10,11 @@ from vllm.forward_context import get_forward_context
 from vllm.model_executor.models.llama import LlamaForCausalLM
 
 from harness.base.errors import InputError
+from harness.config.plugin import CONFIG_KEY, PluginSettings, Product
 from harness.kernels.fp8 import quantize
 from harness.kernels.layer import FusedLayer
 from harness.kernels.linear import Linear
 from harness.kernels.rowwise import add_norm
-from harness.kernels.settings import CONFIG_KEY, PluginSettings, Product
 
 
 class FusedLlamaForCausalLM(LlamaForCausalLM):

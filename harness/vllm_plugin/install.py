@@ -6,8 +6,8 @@ from typing import Any
 
 from harness.base.errors import InputError, require
 from harness.base.schema import validate
+from harness.config.plugin import CONFIG_KEY, PluginSettings, ScheduleSettings
 from harness.data.checkpoint import read_json_object
-from harness.kernels.settings import CONFIG_KEY, PluginSettings, ScheduleSettings
 
 # These interfaces are private to vLLM, and change between releases.
 KERNEL_RELEASES = ("0.26",)
@@ -132,20 +132,20 @@ def _install_scheduler(schedule: ScheduleSettings, options: dict[str, Any]) -> N
 
         options["async_scheduling"] = not current_platform.is_cpu()
     name = "AsyncTiledScheduler" if options["async_scheduling"] else "TiledScheduler"
-    options.update(scheduler_cls=f"harness.kernels.vllm_scheduler.{name}", enable_chunked_prefill=True)
+    options.update(scheduler_cls=f"harness.vllm_plugin.scheduler.{name}", enable_chunked_prefill=True)
 
 
 def _install_attention(options: dict[str, Any]) -> None:
     from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 
-    register_backend(AttentionBackendEnum.CUSTOM, "harness.kernels.vllm_attention.PagedFp8Backend")
+    register_backend(AttentionBackendEnum.CUSTOM, "harness.vllm_plugin.attention.PagedFp8Backend")
     options["attention_backend"] = "CUSTOM"
 
 
 def _install_model(plugin: PluginSettings, options: dict[str, Any]) -> None:
     from vllm import ModelRegistry
 
-    from harness.kernels.vllm_model import FusedLlamaForCausalLM
+    from harness.vllm_plugin.model import FusedLlamaForCausalLM
 
     ModelRegistry.register_model("LlamaForCausalLM", FusedLlamaForCausalLM)
     options["compilation_config"] = compilation_config(plugin, options.get("compilation_config", {}))

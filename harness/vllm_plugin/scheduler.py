@@ -9,8 +9,8 @@ from typing import Any
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
 
-from harness.kernels.schedule import Capacity, Progress, plan_step
-from harness.kernels.settings import CONFIG_KEY, ScheduleSettings
+from harness.config.plugin import CONFIG_KEY, ScheduleSettings
+from harness.vllm_plugin.schedule import Capacity, Progress, plan_step
 
 
 class TiledScheduler(Scheduler):

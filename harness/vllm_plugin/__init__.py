@@ -1,0 +1,1 @@
+"""All that touches vLLM's internals: our model, attention backend and scheduler, and their installation."""
