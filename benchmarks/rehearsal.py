@@ -11,10 +11,10 @@ from typing import Any
 
 from harness.base.console import make_console
 from harness.base.environment import set_library_defaults
-from harness.base.progress import ProgressView
 from harness.config.layers import Choices, changed, resolve
 from harness.runs.folder import claim_folder
 from harness.runs.plan import prepare
+from harness.runs.progress import RunView
 from harness.runs.record import read_record
 from harness.runs.session import Session
 from harness.runs.summary import KIND_LABELS, print_record
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace, names: list[str]) -> None:
     profiled = changed(short, {"samples": 2 * arguments.noise_samples, "profile": True})
     noise, profile = (replace(prepare(settings), replicas=offline.replicas) for settings in (short, profiled))
     plans = {"offline": offline, "server": prepare(server), "profile": profile}
-    view = ProgressView(make_console(stderr=True))
+    view = RunView(make_console(stderr=True))
     with Session(view) as session:
         for name in names:
             folder = claim_folder(arguments.out / name, name)

@@ -44,10 +44,10 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Run one LoadGen test and judge it."""
-    from harness.base.progress import ProgressView
     from harness.config.layers import resolve
     from harness.runs.folder import claim_folder
     from harness.runs.plan import prepare
+    from harness.runs.progress import RunView
     from harness.runs.session import Session
     from harness.runs.summary import print_plan, print_record
 
@@ -57,7 +57,7 @@ def run(
     if dry_run:
         _show_plan(plan, as_json)
     folder = claim_folder(out, f"{plan.settings.system}-{scenario}-{mode}")
-    view = ProgressView(make_console(stderr=True))
+    view = RunView(make_console(stderr=True))
     print_plan(view.console, plan)
     with Session(view) as session:
         record = session.run(plan, folder)
@@ -80,7 +80,7 @@ def run(
 def _show_plan(plan: "RunPlan", as_json: bool) -> None:
     import yaml
 
-    from harness.base.progress import describe_length
+    from harness.runs.progress import describe_length
     from harness.runs.record import without_secrets
     from harness.runs.session import describe_loadgen
     from harness.runs.summary import print_plan

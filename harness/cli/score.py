@@ -88,10 +88,10 @@ def _run_accuracy_test(
     choices: "Choices", scenario: ScenarioName, out: Path | None, baseline: "AnsweredRun | None"
 ) -> tuple[Path, "Sources"]:
     from harness.accuracy.answers import sources_for_scoring
-    from harness.base.progress import ProgressView
     from harness.config.layers import resolve
     from harness.runs.folder import claim_folder
     from harness.runs.plan import prepare
+    from harness.runs.progress import RunView
     from harness.runs.session import Session
     from harness.runs.summary import print_plan
 
@@ -100,7 +100,7 @@ def _run_accuracy_test(
     if baseline is not None and plan.inputs.dataset and plan.inputs.workload:
         baseline.require_rows(plan.inputs.dataset, plan.inputs.workload.rows.tolist())
     folder = claim_folder(out, f"{plan.settings.system}-{scenario}-accuracy")
-    view = ProgressView(make_console(stderr=True))
+    view = RunView(make_console(stderr=True))
     print_plan(view.console, plan)
     with Session(view) as session:
         session.run(plan, folder)

@@ -54,12 +54,12 @@ def submit(
     """Run every required test, then write and check the submission tree. Resumable."""
     from harness.accuracy.answers import Sources
     from harness.base.findings import has_errors
-    from harness.base.progress import ProgressView
     from harness.check.official import find_official_checker, run_official_checker
     from harness.config.layers import resolve
     from harness.config.settings import Settings
     from harness.rules.rounds import Scenario
     from harness.runs.folder import RESULTS
+    from harness.runs.progress import RunView
     from harness.submission import display, flow
     from harness.submission.packaging import package_folders
     from harness.submission.request import Request
@@ -75,7 +75,7 @@ def submit(
         dry_run=dry_run,
     )
     script = official_checker and find_official_checker(official_checker)
-    view = ProgressView(make_console(stderr=True))
+    view = RunView(make_console(stderr=True))
     if folders:
         if system or scenarios or user_conf or round_name or assignments or qps is not None:
             raise InputError("Finished runs are packaged as they are. Leave out the system, scenarios and settings.")

@@ -15,11 +15,6 @@ Count = Annotated[int, Field(ge=1)]
 LibraryByRows = tuple[tuple[Count, Library], ...]
 
 
-def library_at(table: LibraryByRows, rows: int, default: Library) -> Library:
-    """Each entry of `table` holds from its row count up to the next entry's."""
-    return max((entry for entry in table if entry[0] <= rows), default=(0, default))[1]
-
-
 class ScheduleSettings(Strict):
     step_rows: tuple[Count, ...] = Field(default=(128, 256, 384, 512, 768, 1024, 1536, 2048), min_length=1)
     defer_decodes: bool = False

@@ -2,8 +2,8 @@
 
 import torch
 
-from harness.config.plugin import Library, LibraryByRows, library_at
 from harness.kernels import matmul, rowwise
+from harness.kernels.libraries import Library, LibraryByRows, library_at
 
 
 def stock_library() -> Library:

@@ -114,7 +114,7 @@ class Worker:
         now_s = time.monotonic()
         self._steps += 1
         self._busy_s += now_s - start_s
-        self._profiler.note_step(engine.stats)
+        self._profiler.note_step(lambda: engine.stats().progress)
         if now_s >= self._next_heartbeat_s:
             self._beat(engine)
 

@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harness.base.errors import InputError
 from harness.config.settings import Settings
@@ -15,35 +14,12 @@ from harness.planning.gpu import gpu_called, load_gpu
 from harness.planning.layout import Layout
 from harness.planning.shape import Dtype, KvDtype, load_shape, shape_of
 from harness.planning.traffic import Traffic
-
-if TYPE_CHECKING:
-    from harness.runs.plan import RunPlan
-
-
-@dataclass(frozen=True)
-class Ceiling:
-    """`basis` says what bounds it, or why it is unknown."""
-
-    basis: str
-    tokens_per_second: float | None = None
-    share: float | None = None
-
-    def __str__(self) -> str:
-        if self.share is None:
-            return f"unknown. {self.basis}"
-        return f"{self.share:.0%} of {self.tokens_per_second:,.0f} tokens/s  ({self.basis})"
-
-
-def check_ceiling_settings(settings: Settings) -> None:
-    """A slip in them should not wait for the end of a run."""
-    if settings.ceiling.gpu is not None:
-        load_gpu(settings.ceiling.gpu)
-    if settings.ceiling.model is not None:
-        load_shape(settings.ceiling.model)
+from harness.runs.observations import Ceiling
+from harness.runs.plan import RunPlan
 
 
 def run_ceiling(
-    plan: "RunPlan", engines: Sequence[EngineInfo], samples: Sequence[Sample], tokens_per_second: float
+    plan: RunPlan, engines: Sequence[EngineInfo], samples: Sequence[Sample], tokens_per_second: float
 ) -> Ceiling:
     """Never raises: a finished run is worth more than this figure."""
     try:

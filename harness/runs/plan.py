@@ -14,12 +14,13 @@ from harness.data.prompts import LLAMA2_EOS_ID
 from harness.engines.protocol import EngineSpec
 from harness.engines.registry import engine_kind
 from harness.loadgen.spec import LoadgenSpec, build_spec, limits_in_force
+from harness.planning.gpu import load_gpu
+from harness.planning.shape import load_shape
 from harness.preflight.checks import check_inputs, check_machine
 from harness.preflight.host import check_disk
 from harness.replicas import placement
 from harness.replicas.messages import Cluster, ReplicaSpec
 from harness.rules.rounds import LatencyLimits, Mode, Round, load_round
-from harness.runs.ceiling import check_ceiling_settings
 from harness.runs.eligibility import Kind, classify
 from harness.runs.inputs import Inputs, gather_inputs
 
@@ -81,7 +82,7 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
     kind = engine_kind(settings.engine.name)
     if settings.profile and not kind.needs_checkpoint:
         raise InputError(f"--profile has nothing to capture: the {settings.engine.name} engine runs no model here.")
-    check_ceiling_settings(settings)
+    _check_ceiling_settings(settings)
     unchecked = []
     libraries = [(*kind.requires, f"The {settings.engine.name} engine")] if kind.requires else []
     for library in libraries + [("ray", "ray", "replicas.ray")] * bool(settings.replicas.ray):
@@ -101,6 +102,14 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
     plan = RunPlan(settings, mode, rules, run_kind, inputs, replicas, bars, notes)
     plan.loadgen_spec(settings.qps, plan.time_scale)  # refuses a runaway size
     return plan
+
+
+def _check_ceiling_settings(settings: Settings) -> None:
+    """A slip in them should not wait for the end of a run."""
+    if settings.ceiling.gpu is not None:
+        load_gpu(settings.ceiling.gpu)
+    if settings.ceiling.model is not None:
+        load_shape(settings.ceiling.model)
 
 
 def _doctors_advice(settings: Settings, inputs: Inputs, replicas: list[ReplicaSpec]) -> list[Finding]:

@@ -17,9 +17,8 @@ from harness.base.schema import Model, validate
 from harness.data.checkpoint import read_json_object
 from harness.logs.verdict import Figures
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
-from harness.runs.ceiling import Ceiling
 from harness.runs.eligibility import Kind
-from harness.runs.observations import Observations
+from harness.runs.observations import Ceiling, Observations
 
 RUN_FILE = "run.json"
 RUN_FORMAT_VERSION = 1

@@ -11,7 +11,6 @@ import msgspec
 
 from harness.base.errors import InputError, TokenrigError
 from harness.base.findings import Finding
-from harness.base.progress import ProgressView
 from harness.config.settings import MAX_QPS, MIN_QPS
 from harness.data.workload import Workload
 from harness.loadgen.supervise import Trace, run_test
@@ -21,10 +20,10 @@ from harness.runs.ceiling import run_ceiling
 from harness.runs.eligibility import bar
 from harness.runs.folder import write_samples
 from harness.runs.judging import judge_run
-from harness.runs.observations import observed
+from harness.runs.observing import is_steady, observed
 from harness.runs.plan import RunPlan
+from harness.runs.progress import RunView
 from harness.runs.record import CheckpointRecord, DatasetRecord, RunRecord, Status, now, versions, without_secrets
-from harness.telemetry.profile import is_steady
 
 _MIN_RATE_SAMPLES = 8
 
@@ -32,7 +31,7 @@ _MIN_RATE_SAMPLES = 8
 class Session:
     """Use as a context manager. After a fault or an interrupt, the next test gets fresh engines."""
 
-    def __init__(self, view: ProgressView) -> None:
+    def __init__(self, view: RunView) -> None:
         self._view = view
         self._pool: ReplicaPool | None = None
         self._measured_samples_per_second: float | None = None

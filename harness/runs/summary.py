@@ -14,7 +14,7 @@ from harness.rules.rounds import LatencyLimits
 from harness.runs.observations import print_observations
 
 if TYPE_CHECKING:
-    from harness.runs.ceiling import Ceiling
+    from harness.runs.observations import Ceiling
     from harness.runs.plan import RunPlan
     from harness.runs.record import RunRecord
 

@@ -8,11 +8,11 @@ from harness.accuracy.answers import sources_for_scoring
 from harness.base.console import format_duration, print_findings
 from harness.base.errors import InputError
 from harness.base.findings import Finding, has_errors
-from harness.base.progress import ProgressView
 from harness.config.layers import changed
 from harness.config.settings import Settings
 from harness.rules.rounds import Mode, Scenario
 from harness.runs.plan import RunPlan, prepare
+from harness.runs.progress import RunView
 from harness.runs.session import Session
 from harness.runs.summary import print_record
 from harness.submission import host
@@ -23,7 +23,7 @@ from harness.submission.request import Request
 from harness.submission.results import Run, ScenarioResult
 
 
-def submit(request: Request, settings: Mapping[Scenario, Settings], view: ProgressView) -> Outcome:
+def submit(request: Request, settings: Mapping[Scenario, Settings], view: RunView) -> Outcome:
     """All that can be refused is refused before the first engine loads."""
     plans = {scenario: prepare(values) for scenario, values in settings.items()}
     first = next(iter(plans.values()))
@@ -50,7 +50,7 @@ def submit(request: Request, settings: Mapping[Scenario, Settings], view: Progre
 
 
 class _Flow:
-    def __init__(self, request: Request, view: ProgressView) -> None:
+    def __init__(self, request: Request, view: RunView) -> None:
         self._request = request
         self._view = view
         self.done: dict[tuple[Scenario, Mode], Run] = {}

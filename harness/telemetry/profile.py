@@ -5,14 +5,9 @@ import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from harness.engines.protocol import EngineStats
-    from harness.loadgen.supervise import Trace
+from typing import Any
 
 STEPS = 16
-_STEADY_SHARE = 0.25
 _TOP_KERNELS = 12
 _NAME_LENGTH = 120
 # The first match counts: attention kernels are built from matrix libraries, and carry their names too. So do
@@ -38,14 +33,6 @@ class StepProfile:
     # Matrix products, attention, other and idle; together they make the captured span.
     time_ms: dict[str, float]
     top_kernels: list[Kernel]
-
-
-def is_steady(trace: "Trace", sample_count: int) -> bool:
-    """A quarter of the way through; or sooner if every sample has started, since the batch can then only shrink."""
-    progress = trace.progress
-    running = {replica: beat.stats.running or 0 for _, replica, beat in trace.heartbeats[-64:]}
-    all_started = progress.completed + sum(running.values()) >= sample_count
-    return all_started or progress.completed >= _STEADY_SHARE * sample_count
 
 
 def kind_of(kernel: str) -> str:
@@ -93,9 +80,9 @@ class StepProfiler:
         except Exception:
             self._fail()
 
-    def note_step(self, stats: Callable[[], "EngineStats"]) -> None:
+    def note_step(self, read_progress: Callable[[], int]) -> None:
         """A step that only waited for the engine's own thread does not count."""
-        if self._steps_left and (progress := stats().progress) != self._progress:
+        if self._steps_left and (progress := read_progress()) != self._progress:
             self._progress = progress
             self._steps += 1
             self._steps_left -= 1

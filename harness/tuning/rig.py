@@ -6,13 +6,13 @@ from pathlib import Path
 
 from harness.base.console import format_duration
 from harness.base.errors import Fault
-from harness.base.progress import ProgressView
 from harness.config.layers import changed
 from harness.config.settings import MAX_QPS, MAX_SAMPLES, MIN_QPS
 from harness.loadgen.spec import LoadgenSpec
 from harness.loadgen.supervise import Trace
 from harness.runs.folder import claim_folder
 from harness.runs.plan import RunPlan, prepare
+from harness.runs.progress import RunView
 from harness.runs.record import RunRecord
 from harness.runs.session import Session
 from harness.tuning.rate_finder import OFFLINE_SAMPLES_A_REPLICA, Outcome, StopWhen
@@ -21,7 +21,7 @@ from harness.tuning.referee import Ruling
 _RATE_RULES = ("ttft-limit", "tpot-limit", "early-stopping")
 
 
-class TuningView(ProgressView):
+class TuningView(RunView):
     def test_starting(self, spec: LoadgenSpec, qps: float, expected_samples_per_s: float) -> None:
         """An Offline test here has a nominal rate, from which no length can be foretold."""
         self.forget_rate()

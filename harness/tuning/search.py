@@ -7,12 +7,12 @@ from pathlib import Path
 
 from harness.base.errors import TokenrigError
 from harness.base.findings import Finding
-from harness.base.progress import ProgressView
 from harness.config.layers import Choices, changed, resolve
 from harness.rules.rounds import Scenario
 from harness.runs.diagnosis import RULE_PREFIX
 from harness.runs.folder import claim_folder
 from harness.runs.plan import prepare
+from harness.runs.progress import RunView
 from harness.runs.session import Session
 from harness.runs.summary import KIND_LABELS, print_plan
 from harness.tuning.ladder import Ladder, Probe
@@ -37,7 +37,7 @@ class SearchRequest:
 class Search:
     """Making one checks the request and claims its folder. Nothing loads before `run`."""
 
-    def __init__(self, request: SearchRequest, view: ProgressView) -> None:
+    def __init__(self, request: SearchRequest, view: RunView) -> None:
         self._request, self._view = request, view
         self._deadline_s = time.monotonic() + (request.budget_s or float("inf"))
         settings = resolve(request.choices, request.scenario)

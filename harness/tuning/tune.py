@@ -13,12 +13,12 @@ from harness.base.errors import Fault, InputError, TokenrigError
 from harness.base.findings import Finding
 from harness.base.folders import free_bytes
 from harness.base.locks import locked
-from harness.base.progress import ProgressView
 from harness.config.layers import Choices, changed, flatten, resolve
 from harness.config.settings import MAX_SAMPLES, MIN_QPS
 from harness.rules.rounds import Scenario
 from harness.runs.folder import RESULTS, claim_folder
 from harness.runs.plan import RunPlan, prepare
+from harness.runs.progress import RunView
 from harness.runs.record import without_secrets
 from harness.runs.session import Session
 from harness.runs.summary import KIND_LABELS, print_plan
@@ -73,7 +73,7 @@ class _OutOfTime(Exception):
 class Tuner:
     """Making one checks the request. Nothing loads or is written before `run`."""
 
-    def __init__(self, request: TuneRequest, view: ProgressView) -> None:
+    def __init__(self, request: TuneRequest, view: RunView) -> None:
         self._request, self._view = request, view
         self._deadline_s = time.monotonic() + request.budget_s
         self._plans = {scenario: self._plan(scenario) for scenario in request.scenarios}

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 import pytest
 
 from harness.base.console import make_console
-from harness.base.progress import ProgressView
 from harness.config.layers import Choices, changed, resolve
 from harness.runs.folder import claim_folder, read_samples
 from harness.runs.plan import prepare
+from harness.runs.progress import RunView
 from harness.runs.session import Session
 from tests.endpoint.vllm_server import vllm_server
 from tests.support import logged_answers, need
@@ -53,7 +53,7 @@ def rig(request, demo_model, tmp_path_factory):
         if request.param == "endpoint":
             url = stack.enter_context(vllm_server(demo_model, root / "server.log"))
             assignments += ["engine.name=endpoint", f"engine.url={url}"]
-        session = stack.enter_context(Session(ProgressView(make_console(stderr=True))))
+        session = stack.enter_context(Session(RunView(make_console(stderr=True))))
         yield Rig(session, Choices(system, assignments=assignments), root)
 
 

@@ -7,7 +7,8 @@ import pytest
 from harness.base.errors import InputError
 from harness.base.files import shipped_names
 from harness.config.layers import Choices, resolve
-from harness.config.plugin import PluginSettings, library_at
+from harness.config.plugin import PluginSettings
+from harness.kernels.libraries import library_at
 from harness.vllm_plugin.install import compilation_config, install
 
 LLAMA = {"architectures": ["LlamaForCausalLM"], "hidden_size": 8192, "num_attention_heads": 64}

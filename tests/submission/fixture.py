@@ -12,12 +12,12 @@ from dataclasses import replace
 from harness.accuracy.answers import Sources, read_answered_run
 from harness.accuracy.scoring import score_run
 from harness.base.console import make_console
-from harness.base.progress import ProgressView
 from harness.config.layers import Choices, resolve
 from harness.rules.fields import MEASUREMENT_FIELDS, SYSTEM_FIELDS
 from harness.rules.rounds import load_round
 from harness.runs.folder import claim_folder
 from harness.runs.plan import prepare
+from harness.runs.progress import RunView
 from harness.runs.session import Session
 from harness.submission.description import describe
 from harness.submission.results import Run, ScenarioResult
@@ -65,7 +65,7 @@ def edit_log(path, **values):
 
 def make_results(folder):
     results, figures = {}, None
-    with Session(ProgressView(make_console(stderr=True))) as session:
+    with Session(RunView(make_console(stderr=True))) as session:
         for scenario in ("offline", "server"):
             runs = {}
             for mode in ("performance", "accuracy", "test06"):

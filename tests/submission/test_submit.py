@@ -10,8 +10,8 @@ import pytest
 
 from harness.base.console import make_console
 from harness.base.errors import Fault
-from harness.base.progress import ProgressView
 from harness.config.layers import Choices, resolve
+from harness.runs.progress import RunView
 from harness.submission import flow
 from harness.submission.request import Request
 from harness.submission.workspace import Workspace
@@ -178,7 +178,7 @@ def test_a_missed_floor_ends_a_closed_submission_and_is_tried_again(monkeypatch,
     choices = Choices("instant", flags={"dataset": "sample", "model": str(demo_model)})
     settings = {scenario: resolve(choices, scenario) for scenario in ("offline", "server")}
     for attempts in (1, 2):
-        outcome = flow.submit(request, settings, ProgressView(make_console(stderr=True)))
+        outcome = flow.submit(request, settings, RunView(make_console(stderr=True)))
         assert {finding.rule for finding in outcome.findings} == {"accuracy-floor", "resume"}
         tests = sorted(run.record.mode for run in request.workspace.finished_runs())
         assert tests == ["accuracy"] * attempts + ["performance"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from harness.config.plugin import Product
+from harness.kernels.libraries import Product
 
 # Repeated timings differ by about this much, so a smaller gain is no reason to leave stock.
 _NOISE = 0.01

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from harness.config.plugin import Library, Product
 from harness.data.lengths import openorca_lengths
 from harness.kernels import reference, rowwise
 from harness.kernels.attention import attend
 from harness.kernels.bench import stock
 from harness.kernels.bench.stock import Call
+from harness.kernels.libraries import Library, Product
 from harness.kernels.linear import Linear, stock_library
 
 # Rounding to FP8 alone costs 0.027, and to bfloat16 0.002. Hopper's fast accumulation adds to a product's.
