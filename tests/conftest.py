@@ -59,6 +59,13 @@ def small_model(demo_model, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def fixture_results(tmp_path_factory):
+    from tests.submission.fixture import make_results
+
+    return make_results(tmp_path_factory.mktemp("fixture-runs"))
+
+
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     """Commands write below the working directory."""

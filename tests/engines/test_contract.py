@@ -11,7 +11,7 @@ from harness.runs.folder import claim_folder, read_samples
 from harness.runs.plan import prepare
 from harness.runs.progress import RunView
 from harness.runs.session import Session
-from tests.endpoint.vllm_server import vllm_server
+from tests.engines.endpoint.vllm_server import vllm_server
 from tests.support import logged_answers, need
 
 pytestmark = pytest.mark.slow

@@ -23,14 +23,14 @@ CPU_VLLM = {
     [
         ("interpreted_checks.py", {"TRITON_INTERPRET": "1"}),
         ("compiled_checks.py", {"TRITON_INTERPRET": "0"}),
-        ("scheduler_checks.py", CPU_VLLM),
+        ("../vllm_plugin/scheduler_checks.py", CPU_VLLM),
     ],
     ids=["interpreted", "compiled", "scheduler"],
 )
 def test_checks_pass(checks, environment):
     set_library_defaults()
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "--tb=short", Path(__file__).with_name(checks)],
+        [sys.executable, "-m", "pytest", "-q", "--tb=short", Path(__file__).parent / checks],
         env={**os.environ, **environment},
         capture_output=True,
         text=True,

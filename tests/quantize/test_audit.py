@@ -9,7 +9,7 @@ from harness.data.manifest import MANIFEST_FILE, read_manifest
 from harness.preflight.provenance import check_provenance
 from quantize import audit
 from quantize.job import Passage, Predictions
-from tests.doctor.fakes import QUARK, llama_tensors, write_checkpoint
+from tests.preflight.fakes import QUARK, llama_tensors, write_checkpoint
 from tests.support import ROOT
 
 STORED = (ROOT / "tests" / "stored" / "manifest_v1.json").read_text()

@@ -10,7 +10,7 @@ from harness.rules.rounds import load_round
 from quantize import plan, resources
 from quantize.recipe import load_recipe
 from quantize.texts import equal_blocks
-from tests.doctor.fakes import QUARK, llama_tensors, write_checkpoint
+from tests.preflight.fakes import QUARK, llama_tensors, write_checkpoint
 from tests.support import need
 
 GB = 10**9

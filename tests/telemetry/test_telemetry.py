@@ -8,8 +8,8 @@ import pytest
 
 from harness.telemetry import gpu_libraries
 from harness.telemetry.profile import kind_of, summarize
-from tests.reporting.support import with_gpu
 from tests.support import sets, tokenrig
+from tests.telemetry.support import with_gpu
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 RUN = ["run", "server", "--system", "instant", "--qps", 100, "--samples", 300]
@@ -79,7 +79,7 @@ def test_amdsmi_is_read_in_its_own_units(monkeypatch):
 def test_the_stand_in_for_nvml_has_only_names_that_the_real_one_has():
     import pynvml
 
-    from tests.reporting.fake_nvml import pynvml as fake
+    from tests.telemetry.fake_nvml import pynvml as fake
 
     names = [name for name in vars(fake) if name.lower().startswith("nvml")]
     assert len(names) > 10 and all(hasattr(pynvml, name) for name in names)

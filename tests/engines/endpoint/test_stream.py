@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from harness.base.errors import Fault
 from harness.engines.endpoint_stream import CompletionStream
 from harness.engines.protocol import Request
-from tests.endpoint.stand_in import event
+from tests.engines.endpoint.stand_in import event
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 STOP = event({"choices": [{"finish_reason": "stop"}]})

@@ -12,7 +12,7 @@ from harness.engines import vllm_retired
 from harness.engines.vllm_options import installed_package, option_names, refuse_unknown
 from harness.preflight.dataset import check_tokenizer, describe_dataset
 from harness.preflight.variables import check_variables, variable_names
-from tests.doctor.fakes import llama_tensors, write_checkpoint
+from tests.preflight.fakes import llama_tensors, write_checkpoint
 from tests.support import tokenrig
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.reporting.support import with_gpu
 from tests.support import sets, tokenrig
+from tests.telemetry.support import with_gpu
 
 # Steps of 4 ms and answers of 50 tokens: a test takes about three seconds.
 BASE = ["engine.options.cost={overhead_ms: 4}", "engine.options.answer_tokens=50", "warmup.samples=0"]

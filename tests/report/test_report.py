@@ -12,8 +12,8 @@ from harness.base.errors import InputError
 from harness.logs.detail_log import DETAIL_LOG, SUMMARY_LOG
 from harness.report.published import known_gpu, load_published
 from harness.report.write import write_report
-from tests.reporting.support import with_gpu
 from tests.support import need, sets, tokenrig
+from tests.telemetry.support import with_gpu
 
 HOSTILE = "=1+1<img src=x onerror=document.title=1>$\\frac$" + "x" * 90
 ACCURACY = "{'rouge1': 44.39, 'rouge2': 22.0, 'rougeL': 28.7, 'gen_num': 24576, 'tokens_per_sample': 294.0}"

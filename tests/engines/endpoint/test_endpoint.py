@@ -12,7 +12,7 @@ from harness.base.errors import Fault, InputError
 from harness.engines import endpoint
 from harness.engines.protocol import EngineSpec, Finished, Request
 from harness.runs.folder import read_samples
-from tests.endpoint.stand_in import StandIn, answer_to, event, start_stream
+from tests.engines.endpoint.stand_in import StandIn, answer_to, event, start_stream
 from tests.support import logged_answers, sets, tokenrig, wait_until
 
 KEY = "sk-made-up-for-this-test"

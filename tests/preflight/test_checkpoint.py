@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from harness.config.layers import Choices, resolve
 from harness.data.checkpoint import find_checkpoint
 from harness.preflight.checks import check_inputs
-from tests.doctor.fakes import QUARK, llama_tensors, scale, write_checkpoint, write_safetensors
+from tests.preflight.fakes import QUARK, llama_tensors, scale, write_checkpoint, write_safetensors
 from tests.support import tokenrig
 
 SHARD = "model-00002-of-00002.safetensors"

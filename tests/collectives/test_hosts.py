@@ -1,6 +1,6 @@
 import pytest
 
-from tests.hosts.network import outcome_of, two_hosts
+from tests.replicas.network import outcome_of, two_hosts
 
 pytestmark = pytest.mark.slow
 
