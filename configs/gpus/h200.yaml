@@ -7,5 +7,5 @@ fp16_tflops: 989
 fp8_tflops: 1979
 link_gb_s: 450
 topology: switch
-# Fitted by benchmarks/plan_accuracy.py to Dell's v5.1 results on this GPU, with TensorRT-LLM.
+# Fitted by benchmarks/planning/accuracy.py to Dell's v5.1 results on this GPU, with TensorRT-LLM.
 efficiency: {compute: 0.6, overlap: 1, overhead_us_per_layer: 150}

@@ -9,7 +9,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import plan_accuracy
+from benchmarks.planning import accuracy as plan_accuracy
 from harness.base.errors import InputError
 from harness.base.files import SHIPPED, read_yaml, shipped_file, shipped_names
 from harness.config.layers import Choices, resolve

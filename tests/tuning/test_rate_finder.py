@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from benchmarks.search import MODELS, search_virtually
-from benchmarks.search_virtual import VirtualRig
+from benchmarks.tuning.search import MODELS, search_virtually
+from benchmarks.tuning.virtual import VirtualRig
 from harness.loadgen.messages import Progress, Sample
 from harness.loadgen.supervise import Trace
 from harness.rules.rounds import LatencyLimits

@@ -1,6 +1,6 @@
 """Stock vLLM in a bare loop, on the samples, order, options and KV cache size of one Offline rehearsal.
 
-Usage: python benchmarks/stock_vllm.py RUN_FOLDER OUT.json
+Usage: python -m benchmarks.plugin.stock_vllm RUN_FOLDER OUT.json
 
 The timed part holds no code of the harness, so the two figures differ by what the harness costs or gains.
 """

@@ -1,6 +1,6 @@
 """Time and memory of `run`, `check` and `report` at the usual size and at ten times that. Writes results/tenfold.json.
 
-The engine is `instant`, and the dataset a Parquet file of random ids. benchmarks/score.py does the same for `score`.
+The engine is `instant`, and the dataset a Parquet file of random ids. score.py does the same for `score`.
 """
 
 import json
@@ -56,12 +56,12 @@ def main() -> None:
                 figures[name][samples] = measure(arguments.format(samples=samples), folder)
     results = {
         "kind": "simulated engine, real LoadGen",
-        "command": "python benchmarks/tenfold.py",
+        "command": "python -m benchmarks.scale.tenfold",
         "host": f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}",
         **figures,
     }
     text = json.dumps(results, indent=2) + "\n"
-    (Path(__file__).parent / "results" / "tenfold.json").write_text(text)
+    (Path(__file__).parents[1] / "results" / "tenfold.json").write_text(text)
     print(text)
 
 

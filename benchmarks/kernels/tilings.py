@@ -1,6 +1,6 @@
 """Check and time other tilings of the attention kernels and the product, at Llama-2-70B's shapes. Needs a GPU.
 
-    python benchmarks/kernels_tilings.py [decode] [prefill] [gate_up] [down] > tilings.jsonl
+    python -m benchmarks.kernels.tilings [decode] [prefill] [gate_up] [down] > tilings.jsonl
 
 Each tiling compiles in a process of its own, so one that faults spoils no other. They take turns on the GPU.
 """

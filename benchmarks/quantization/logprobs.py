@@ -1,7 +1,7 @@
 """vLLM's log-probabilities on an FP8 checkpoint from `tokenrig quantize`, against Quark's own on the CPU.
 
-    python benchmarks/quantize_logprobs.py prepare DIR CALIBRATION_FILE    # needs Quark, and no GPU
-    python benchmarks/quantize_logprobs.py check DIR                       # needs vLLM and a GPU, and no Quark
+    python -m benchmarks.quantization.logprobs prepare DIR CALIBRATION_FILE    # needs Quark, and no GPU
+    python -m benchmarks.quantization.logprobs check DIR                       # needs vLLM and a GPU, and no Quark
 
 `prepare` trains a byte-level Llama of 1.3 million parameters for a minute, so that its predictions are sharp.
 Its V projections are scaled up and its output projections down, which changes nothing but makes the KV scales

@@ -1,8 +1,8 @@
 """How close `search` lands to the true limit, on simulated engines. Writes results/search_*.json beside this file.
 
-Usage: python -m benchmarks.search virtual     (4 seeds in virtual time; about 5 minutes)
-       python -m benchmarks.search budget      (the same with a budget of 30 minutes for each search)
-       python -m benchmarks.search loadgen     (2 seeds through the command and LoadGen; about 15 minutes)
+Usage: python -m benchmarks.tuning.search virtual     (4 seeds in virtual time; about 5 minutes)
+       python -m benchmarks.tuning.search budget      (the same with a budget of 30 minutes for each search)
+       python -m benchmarks.tuning.search loadgen     (2 seeds through the command and LoadGen; about 15 minutes)
 
 The true limit comes from a sweep of full-length tests, upwards from 1% under the answer in steps of 1%: it is the
 last rate before the first failure. So it is known to 1%, and a gap of 2% means at least 2% and under 3%.
@@ -22,7 +22,7 @@ from typing import Any
 
 import yaml
 
-from benchmarks.search_virtual import RULES, VirtualRig
+from benchmarks.tuning.virtual import RULES, VirtualRig
 from harness.tuning.ladder import Probe
 from harness.tuning.rate_finder import climb, ladder_under, measure_offline, safe_qps
 
@@ -130,7 +130,7 @@ def main(kind: str) -> None:
     header = {"kind": "simulated", "machine": f"{os.cpu_count()} cores, {platform.machine()}"}
     header["minutes"] = f"{(time.monotonic() - start_s) / 60:.0f}"
     lines = ",\n".join(f"  {json.dumps(row)}" for row in rows)
-    path = Path(__file__).with_name("results") / f"search_{kind}.json"
+    path = Path(__file__).parents[1] / "results" / f"search_{kind}.json"
     path.write_text(f'{json.dumps(header)[:-1]}, "searches": [\n{lines}\n]}}\n')
 
 

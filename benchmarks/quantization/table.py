@@ -1,6 +1,6 @@
 """The whole SmolLM2-135M, unquantized and under each recipe, on real OpenORCA rows. Takes about an hour on a CPU.
 
-    python benchmarks/quantize_table.py CALIBRATION_FILE WORK_DIR > benchmarks/results/quantize_table.json
+    python -m benchmarks.quantization.table CALIBRATION_FILE WORK_DIR > benchmarks/results/quantize_table.json
 
 Everything goes through the command line. What an earlier call finished in WORK_DIR is used again. Each engine
 gets one thread, and its speed is also given for each second of its CPU time, which other load changes little.

@@ -1,6 +1,6 @@
 """Server through LoadGen on one H200: stock vLLM, then the plugin, on the same arrivals. About 15 minutes.
 
-Usage: python -m benchmarks.kernels_server LENGTHS.csv DATASET RUNS_FOLDER > benchmarks/results/server_h200.json
+Usage: python -m benchmarks.plugin.server LENGTHS.csv DATASET RUNS_FOLDER > benchmarks/results/server_h200.json
 
 Each is rehearsal.py's Server test, in RUNS_FOLDER/stock and RUNS_FOLDER/tuned. A finished one is used as it is.
 """
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.kernels_offline import KIND, SYSTEMS, rehearse
+from benchmarks.plugin.offline import KIND, SYSTEMS, rehearse
 from harness.runs.folder import read_samples
 
 QPS = 12  # above the 10.6 samples a second that stock reaches in Offline
@@ -34,7 +34,7 @@ def trial(system: str, lengths: str, dataset: str, out: Path) -> dict[str, Any]:
 
 def main(lengths: str, dataset: str, runs: str) -> None:
     trials = {name: trial(system, lengths, dataset, Path(runs, name)) for name, system in SYSTEMS.items()}
-    command = f"python -m benchmarks.kernels_server {Path(lengths).name} {Path(dataset).name} RUNS_FOLDER"
+    command = f"python -m benchmarks.plugin.server {Path(lengths).name} {Path(dataset).name} RUNS_FOLDER"
     print(json.dumps({"kind": KIND, "command": command, **trials}, indent=2))
 
 

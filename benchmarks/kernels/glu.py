@@ -1,6 +1,6 @@
 """Our fused product against torch.compile, at the FP16 shapes of AMD's GEMM and GLU benchmark. Needs a GPU.
 
-python benchmarks/kernels_glu.py > benchmarks/results/kernels_glu_h200.json
+python -m benchmarks.kernels.glu > benchmarks/results/kernels_glu_h200.json
 """
 
 import functools

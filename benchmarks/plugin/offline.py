@@ -1,6 +1,6 @@
 """Offline through LoadGen on one H200: stock vLLM, then the plugin, on the same samples. About 12 minutes.
 
-Usage: python benchmarks/kernels_offline.py LENGTHS.csv RUNS_FOLDER > benchmarks/results/offline_h200.json
+Usage: python -m benchmarks.plugin.offline LENGTHS.csv RUNS_FOLDER > benchmarks/results/offline_h200.json
 
 Each is rehearsal.py's Offline test, in RUNS_FOLDER/stock and RUNS_FOLDER/tuned. A finished one is used as it is.
 """
@@ -41,7 +41,7 @@ def main(lengths: str, runs: str) -> None:
         sys.exit(f"The runs differ in their work: {stock['tokens']} and {tuned['tokens']} tokens.")
     result = {
         "kind": KIND,
-        "command": f"python benchmarks/kernels_offline.py {Path(lengths).name} RUNS_FOLDER",
+        "command": f"python -m benchmarks.plugin.offline {Path(lengths).name} RUNS_FOLDER",
         "versions": tuned["versions"],
         "stock_tokens_per_second": stock["tokens_per_second"],
         "tuned_tokens_per_second": tuned["tokens_per_second"],

@@ -1,6 +1,6 @@
 """How far the harness scales, on simulated engines and a stand-in server. Updates results/scaling.json.
 
-Usage: python benchmarks/scaling.py replicas|loadgen|endpoint...
+Usage: python -m benchmarks.scale.scaling replicas|loadgen|endpoint...
 `replicas` takes about 16 minutes and 4 GB. The others take a minute or two, and need an otherwise idle machine.
 """
 
@@ -25,7 +25,7 @@ from aiohttp import web
 from harness.engines import endpoint
 from harness.engines.protocol import EngineSpec, Finished, Request
 
-RESULTS = Path(__file__).parent / "results" / "scaling.json"
+RESULTS = Path(__file__).parents[1] / "results" / "scaling.json"
 REPLICAS = 64
 # About ten simulated minutes of work, as the rules ask.
 SAMPLES_A_REPLICA = 7168
@@ -124,7 +124,7 @@ def main() -> None:
         results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
         results |= {
             "kind": "simulated engines and a stand-in server, real LoadGen",
-            "command": "python benchmarks/scaling.py replicas loadgen endpoint",
+            "command": "python -m benchmarks.scale.scaling replicas loadgen endpoint",
             "host": f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}",
             name: measured,
         }

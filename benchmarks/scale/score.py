@@ -1,7 +1,7 @@
 """Time `tokenrig score` on 24,576 answers, and on ten times as many.
 
 Answers and references are random words with OpenORCA's lengths, in the demo model's token ids.
-Usage: python benchmarks/score.py
+Usage: python -m benchmarks.scale.score
 """
 
 import json
@@ -76,12 +76,12 @@ def main() -> None:
     model = find_checkpoint(MODEL).folder
     results = {
         "kind": "synthetic text; the whole command, start-up and decoding included",
-        "command": "python benchmarks/score.py",
+        "command": "python -m benchmarks.scale.score",
         "host": f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}",
         "runs": [measure(model, samples) for samples in SIZES],
     }
     text = json.dumps(results, indent=2) + "\n"
-    (Path(__file__).parent / "results" / "score.json").write_text(text)
+    (Path(__file__).parents[1] / "results" / "score.json").write_text(text)
     print(text)
 
 

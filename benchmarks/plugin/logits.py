@@ -1,8 +1,8 @@
 """The whole model's logits with and without the plugin, each against float64. Needs a GPU and vLLM 0.26.
 
-    python benchmarks/kernels_logits.py run stock.pt
-    python benchmarks/kernels_logits.py run tuned.pt '{"attention": true, "fusion": true, "schedule": {}}'
-    python benchmarks/kernels_logits.py compare stock.pt tuned.pt
+    python -m benchmarks.plugin.logits run stock.pt
+    python -m benchmarks.plugin.logits run tuned.pt '{"attention": true, "fusion": true, "schedule": {}}'
+    python -m benchmarks.plugin.logits compare stock.pt tuned.pt
 
 Two layers of Llama-2-70B's shape with random weights. Every answer token is forced, so that all runs see
 the same inputs. The requests are enough for chunked prompts, mixed steps and CUDA graphs.
