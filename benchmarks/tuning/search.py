@@ -22,7 +22,7 @@ from typing import Any
 
 import yaml
 
-from benchmarks.tuning.virtual import RULES, VirtualRig
+from benchmarks.tuning.virtual import RULES, VirtualRunner
 from harness.tuning.ladder import Probe
 from harness.tuning.rate_finder import climb, ladder_under, measure_offline, safe_qps
 
@@ -83,21 +83,21 @@ def row(model: str, seed: object, qps: float, probes: list[Probe], gap: int | No
     return result
 
 
-def search_virtually(model: str, seed: int, budget_s: float = float("inf")) -> tuple[VirtualRig, float, list[Probe]]:
+def search_virtually(model: str, seed: int, budget_s: float = float("inf")) -> tuple[VirtualRunner, float, list[Probe]]:
     scenario, replicas, options = MODELS[model]
-    rig, probes = VirtualRig(replicas, options, RULES.limits[scenario], seed), list[Probe]()
-    ladder = ladder_under(measure_offline(rig, budget_s) or 0, scenario, rig)
-    climb(rig, ladder, probes.append, deadline_s=budget_s)
+    runner, probes = VirtualRunner(replicas, options, RULES.limits[scenario], seed), list[Probe]()
+    ladder = ladder_under(measure_offline(runner, budget_s) or 0, scenario, runner)
+    climb(runner, ladder, probes.append, deadline_s=budget_s)
     assert ladder.best is not None
-    return rig, safe_qps(ladder.best, rig), probes
+    return runner, safe_qps(ladder.best, runner), probes
 
 
 def virtual(budget_s: float) -> list[dict[str, Any]]:
     rows = []
     for seed in _VIRTUAL_SEEDS:
         for model in MODELS:
-            rig, qps, probes = search_virtually(model, seed, budget_s)
-            rows.append(row(model, seed, qps, probes, sweep(qps, rig.passes), rig.sample_count(qps) / qps))
+            runner, qps, probes = search_virtually(model, seed, budget_s)
+            rows.append(row(model, seed, qps, probes, sweep(qps, runner.passes), runner.sample_count(qps) / qps))
     return rows
 
 

@@ -41,7 +41,7 @@ class _Clock:
 
 
 @dataclass
-class VirtualRig:
+class VirtualRunner:
     replicas: int
     options: dict[str, Any]
     limits: LatencyLimits

@@ -49,7 +49,7 @@ def search(
     as_json: options.Json = False,
 ) -> None:
     """Find the highest valid Server or Interactive rate."""
-    from harness.tuning.rig import TuningView
+    from harness.tuning.runner import TuningView
     from harness.tuning.search import Search, SearchRequest
 
     request = SearchRequest(
@@ -61,23 +61,23 @@ def search(
         confirm=confirm,
         out=out,
     )
-    job = Search(request, TuningView(make_console(stderr=True)))
-    job.run()
-    passed = job.record.qps is not None
+    finder = Search(request, TuningView(make_console(stderr=True)))
+    finder.run()
+    passed = finder.record.qps is not None
     result = {
-        **job.record.model_dump(exclude={"format_version", "status"}),
+        **finder.record.model_dump(exclude={"format_version", "status"}),
         "passed": passed,
-        "system_file": job.system_file and job.system_file.absolute(),
-        "folder": job.folder.absolute(),
+        "system_file": finder.system_file and finder.system_file.absolute(),
+        "folder": finder.folder.absolute(),
     }
-    finish(result, lambda console: _show(console, job), as_json=as_json, passed=passed)
+    finish(result, lambda console: _show(console, finder), as_json=as_json, passed=passed)
 
 
-def _show(console: Console, job: "Search") -> None:
+def _show(console: Console, finder: "Search") -> None:
     from harness.base.console import format_duration
     from harness.runs.summary import KIND_LABELS, UNVERIFIED
 
-    record = job.record
+    record = finder.record
     console.print()
     if record.probes:
         console.print("  queries/s  outcome   samples    length  TTFT p99 ms  TPOT p99 ms")
@@ -97,6 +97,6 @@ def _show(console: Console, job: "Search") -> None:
         console.print(Text.assemble((f"{record.qps:,g} queries/s", "bold green"), where + proof))
         console.print(UNVERIFIED, style="dim")
     print_findings(console, record.findings)
-    if job.system_file:
-        console.print(f"Use it: tokenrig run {record.scenario} --system {shlex.quote(str(job.system_file))}")
-    console.print(f"Logs: {job.folder}")
+    if finder.system_file:
+        console.print(f"Use it: tokenrig run {record.scenario} --system {shlex.quote(str(finder.system_file))}")
+    console.print(f"Logs: {finder.folder}")

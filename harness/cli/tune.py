@@ -34,7 +34,7 @@ def tune(
 ) -> None:
     """Find the best engine settings. The same command resumes."""
     from harness.runs.summary import KIND_LABELS, UNVERIFIED
-    from harness.tuning.rig import TuningView
+    from harness.tuning.runner import TuningView
     from harness.tuning.tune import Tuner, TuneRequest, describe, describe_gain
 
     request = TuneRequest(

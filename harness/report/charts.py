@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 from pandas import DataFrame, Series
 
 from harness.report.figures import BLUE, GREEN, GREY, ORANGE, RED, SERIES, Chart, chart
-from harness.report.subject import Subject
+from harness.report.result import Result
 from harness.telemetry.series import Floats, p99, tokens_by
 from harness.tuning.search_record import SearchRecord
 
@@ -18,45 +18,45 @@ _TIME = "seconds into the test"
 _LATENCIES = {"ttft_ms": ("TTFT", "time to first token, ms"), "tpot_ms": ("TPOT", "time per output token, ms")}
 
 
-def latency_charts(subjects: Sequence[Subject]) -> list[Chart]:
+def latency_charts(results: Sequence[Result]) -> list[Chart]:
     """One curve for each test."""
     caption = "The share of samples slower than each value. To pass, the curve must be below 1% at the limit."
     charts = []
     for name, (short, label) in _LATENCIES.items():
-        curves = [(subject, tail) for subject in subjects if subject.check.limits and (tail := _tail(subject, name))]
+        curves = [(result, tail) for result in results if result.check.limits and (tail := _tail(result, name))]
         if curves:
             charts.append(chart(short, caption, (label, "samples slower"), partial(_draw_tails, name, curves)))
     return charts
 
 
-def time_charts(subject: Subject) -> list[Chart]:
-    samples, engines, limits, charts = subject.samples, subject.engines, subject.check.limits, []
+def time_charts(result: Result) -> list[Chart]:
+    samples, engines, limits, charts = result.samples, result.engines, result.check.limits, []
     if samples is not None:
         caption = "All replicas together."
-        if subject.verdict not in ("passed", "failed"):
+        if result.verdict not in ("passed", "failed"):
             caption += " Answers still being written when the test ended are missing, hence the fall at the end."
-        charts.append(chart("Throughput", caption, (_TIME, "tokens/s"), partial(_draw_throughput, subject, samples)))
+        charts.append(chart("Throughput", caption, (_TIME, "tokens/s"), partial(_draw_throughput, result, samples)))
         if limits is not None and len(samples) >= 200:
             caption = "The 99th percentile in each stretch of the test. Brief peaks may pass; a steady rise will not."
             charts.append(
-                chart("Latency", caption, (_TIME, "share of its limit"), partial(_draw_pressure, subject, samples))
+                chart("Latency", caption, (_TIME, "share of its limit"), partial(_draw_pressure, result, samples))
             )
-    elif not limits and (finished := subject.percentiles.get("latency_ms")):
+    elif not limits and (finished := result.percentiles.get("latency_ms")):
         draw = partial(_draw_completions, finished)
         charts.append(chart("Samples finished", "From LoadGen's percentiles.", (_TIME, "finished"), draw))
     if engines is not None:
         band = " The band spans the replicas." if engines["replica"].nunique() > 1 else ""
         if engines["running"].notna().any():
             caption = f"Samples in a replica's batch, and waiting to join it.{band}"
-            charts.append(chart("Batch", caption, (_TIME, "samples a replica"), partial(_draw_batch, subject, engines)))
+            charts.append(chart("Batch", caption, (_TIME, "samples a replica"), partial(_draw_batch, result, engines)))
         if engines["kv_usage"].notna().any():
-            caption = f"{subject.observations.telemetry.preemptions or 0:,} preemptions.{band}"
+            caption = f"{result.observations.telemetry.preemptions or 0:,} preemptions.{band}"
             charts.append(chart("KV cache", caption, (_TIME, "in use"), partial(_draw_kv, engines)))
     return charts
 
 
-def balance_charts(subject: Subject) -> list[Chart]:
-    samples = subject.samples
+def balance_charts(result: Result) -> list[Chart]:
+    samples = result.samples
     if samples is None or samples["replica"].nunique() < 2:
         return []
     replicas = samples.groupby("replica")
@@ -69,8 +69,8 @@ def balance_charts(subject: Subject) -> list[Chart]:
     ]
 
 
-def power_charts(subject: Subject) -> list[Chart]:
-    gpus, charts = subject.gpus, []
+def power_charts(result: Result) -> list[Chart]:
+    gpus, charts = result.gpus, []
     for title, name, bound, labels in [
         ("Power", "power_w", "power_limit_w", ("W a GPU", "power limit")),
         ("Clock", "clock_mhz", "max_clock_mhz", ("MHz", "top clock")),
@@ -92,23 +92,23 @@ def search_charts(search: SearchRecord) -> list[Chart]:
     ]
 
 
-def _tail(subject: Subject, name: str) -> tuple[Floats, Floats] | None:
+def _tail(result: Result, name: str) -> tuple[Floats, Floats] | None:
     """Latencies, and the percentage of samples at or above each."""
-    if subject.samples is None:
-        known = subject.percentiles.get(name)
+    if result.samples is None:
+        known = result.percentiles.get(name)
         return (np.array(list(known.values())), 100 - np.array(list(known), float)) if known else None
-    descending = np.sort(subject.samples[name].to_numpy())[::-1]
+    descending = np.sort(result.samples[name].to_numpy())[::-1]
     ranks = np.concatenate([space(1, len(descending), _POINTS) for space in (np.geomspace, np.linspace)])
     ranks = np.unique(ranks.round().astype(int))
     return descending[ranks - 1], 100 * ranks / len(descending)
 
 
-def _draw_tails(name: str, curves: list[tuple[Subject, tuple[Floats, Floats]]], axes: Axes) -> None:
-    for index, (subject, (latencies_ms, percents)) in enumerate(curves):
-        style = ("-", "--", ":", "-.")[index // len(SERIES) % 4] + "o" * (subject.samples is None)
-        label = subject.letter if len(curves) > 1 else None
+def _draw_tails(name: str, curves: list[tuple[Result, tuple[Floats, Floats]]], axes: Axes) -> None:
+    for index, (result, (latencies_ms, percents)) in enumerate(curves):
+        style = ("-", "--", ":", "-.")[index // len(SERIES) % 4] + "o" * (result.samples is None)
+        label = result.letter if len(curves) > 1 else None
         axes.plot(latencies_ms, percents, style, color=SERIES[index % len(SERIES)], markersize=4, label=label)
-    limits_ms = sorted({getattr(subject.check.limits, name) for subject, _ in curves})
+    limits_ms = sorted({getattr(result.check.limits, name) for result, _ in curves})
     for limit_ms in limits_ms:
         axes.plot([limit_ms] * 2, [1, 130], color=RED, linewidth=2.2)
         axes.annotate("limit", (limit_ms, 60), xytext=(4, 0), textcoords="offset points", color=RED)
@@ -120,19 +120,19 @@ def _draw_tails(name: str, curves: list[tuple[Subject, tuple[Floats, Floats]]], 
     axes.set_xlim(0, max(1.15 * limits_ms[-1], 1.03 * shown_ms))
 
 
-def _draw_throughput(subject: Subject, samples: DataFrame, axes: Axes) -> None:
+def _draw_throughput(result: Result, samples: DataFrame, axes: Axes) -> None:
     edges_s = np.linspace(0, max(samples["finished_s"].max(), 1e-6), _POINTS + 1)
     axes.plot((edges_s[1:] + edges_s[:-1]) / 2, np.diff(tokens_by(samples, edges_s)) / edges_s[1], color=BLUE)
-    if subject.tokens_per_second:
-        axes.axhline(subject.tokens_per_second, color=GREY, linestyle="--", linewidth=1, label="the score")
+    if result.tokens_per_second:
+        axes.axhline(result.tokens_per_second, color=GREY, linestyle="--", linewidth=1, label="the score")
     _from_zero(axes)
 
 
-def _draw_pressure(subject: Subject, samples: DataFrame, axes: Axes) -> None:
+def _draw_pressure(result: Result, samples: DataFrame, axes: Axes) -> None:
     ordered = samples.sort_values("issued_s")
     stretches = ordered.groupby(np.arange(len(ordered)) * min(len(ordered) // 50, _POINTS // 2) // len(ordered))
     for (name, (short, _)), colour in zip(_LATENCIES.items(), (BLUE, ORANGE), strict=True):
-        shares = stretches[name].agg(p99) / getattr(subject.check.limits, name)
+        shares = stretches[name].agg(p99) / getattr(result.check.limits, name)
         axes.plot(stretches["issued_s"].mean(), shares, color=colour, label=short)
     axes.axhline(1, color=RED, linewidth=1.2, label="limit")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -145,10 +145,10 @@ def _draw_completions(finished: dict[float, float], axes: Axes) -> None:
     _from_zero(axes)
 
 
-def _draw_batch(subject: Subject, engines: DataFrame, axes: Axes) -> None:
+def _draw_batch(result: Result, engines: DataFrame, axes: Axes) -> None:
     _draw_band(axes, engines, "replica", "running", BLUE, "running")
     _draw_band(axes, engines, "replica", "waiting", ORANGE, "waiting")
-    limit = subject.record.engines[0].get("max_sequences") if subject.record and subject.record.engines else None
+    limit = result.record.engines[0].get("max_sequences") if result.record and result.record.engines else None
     if isinstance(limit, int) and limit <= 3 * engines["running"].max():
         axes.axhline(limit, color=RED, linewidth=1.2, label="batch limit")
     _from_zero(axes)

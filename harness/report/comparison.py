@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from harness.report.published import known_gpu
-from harness.report.subject import Subject
+from harness.report.result import Result
 from harness.rules.floors import JUDGED
 from harness.runs.diagnosis import RULE_PREFIX
 
@@ -16,59 +16,59 @@ from harness.runs.diagnosis import RULE_PREFIX
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF001
 
 
-def summary_rows(subjects: Sequence[Subject]) -> list[dict[str, Any]]:
+def summary_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
     rows = []
-    for subject in subjects:
-        check, seen = subject.check, subject.observations.telemetry
-        base = _scaling_base(subject, subjects)
+    for result in results:
+        check, seen = result.check, result.observations.telemetry
+        base = _scaling_base(result, results)
         first = next(
-            (other for other in subjects if other.check.scenario == check.scenario and other.tokens_per_second), None
+            (other for other in results if other.check.scenario == check.scenario and other.tokens_per_second), None
         )
-        bottlenecks = (finding.rule for finding in subject.bottlenecks)
+        bottlenecks = (finding.rule for finding in result.bottlenecks)
         rows.append(
             {
-                "run": subject.letter,
-                "folder": str(subject.folder),
-                "system": subject.system,
+                "run": result.letter,
+                "folder": str(result.folder),
+                "system": result.system,
                 "scenario": check.scenario,
                 "mode": check.mode,
-                "kind": subject.kind,
+                "kind": result.kind,
                 "round": check.round,
-                "verdict": subject.verdict,
+                "verdict": result.verdict,
                 "submittable": check.submittable,
-                "gpu": subject.gpu,
-                "chips": subject.chips,
+                "gpu": result.gpu,
+                "chips": result.chips,
                 **asdict(check.figures),
-                "tokens_per_second": subject.tokens_per_second,
-                "tokens_per_second_per_chip": subject.per_chip,
-                "compared_with": first.letter if first and first is not subject and subject.tokens_per_second else None,
-                "speedup": _ratio(subject.tokens_per_second, first.tokens_per_second if first else None),
+                "tokens_per_second": result.tokens_per_second,
+                "tokens_per_second_per_chip": result.per_chip,
+                "compared_with": first.letter if first and first is not result and result.tokens_per_second else None,
+                "speedup": _ratio(result.tokens_per_second, first.tokens_per_second if first else None),
                 "scaled_from": base and base.letter,
-                "scaling_efficiency": _ratio(subject.per_chip, base.per_chip if base else None),
+                "scaling_efficiency": _ratio(result.per_chip, base.per_chip if base else None),
                 "power_w": seen.power_w,
                 "tokens_per_joule": seen.tokens_per_joule,
                 "bottleneck": next(bottlenecks, "").removeprefix(RULE_PREFIX) or None,
-                **{metric: subject.accuracy.get(metric) for metric in JUDGED},
+                **{metric: result.accuracy.get(metric) for metric in JUDGED},
             }
         )
     return rows
 
 
-def differing_settings(subjects: Sequence[Subject]) -> dict[str, list[Any]]:
-    keys = sorted({key for subject in subjects for key in subject.settings})
-    columns = {key: [subject.settings.get(key) for subject in subjects] for key in keys}
+def differing_settings(results: Sequence[Result]) -> dict[str, list[Any]]:
+    keys = sorted({key for result in results for key in result.settings})
+    columns = {key: [result.settings.get(key) for result in results] for key in keys}
     return {key: values for key, values in columns.items() if any(value != values[0] for value in values)}
 
 
-def by_value(subjects: Sequence[Subject], values: Sequence[Any]) -> dict[str, list[str]]:
+def by_value(results: Sequence[Result], values: Sequence[Any]) -> dict[str, list[str]]:
     letters: dict[str, list[str]] = {}
-    for subject, value in zip(subjects, values, strict=True):
-        letters.setdefault("not set" if value is None else as_text(value), []).append(subject.letter)
+    for result, value in zip(results, values, strict=True):
+        letters.setdefault("not set" if value is None else as_text(value), []).append(result.letter)
     return letters
 
 
-def to_csv(subjects: Sequence[Subject]) -> str:
-    rows, settings = summary_rows(subjects), differing_settings(subjects)
+def to_csv(results: Sequence[Result]) -> str:
+    rows, settings = summary_rows(results), differing_settings(results)
     text = io.StringIO()
     # With every text in quotes, none spills into a cell of its own where the separator is a semicolon.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -95,19 +95,19 @@ def _ratio(value: float | None, base: float | None) -> float | None:
     return value / base if value and base else None
 
 
-def _scaling_base(subject: Subject, subjects: Sequence[Subject]) -> Subject | None:
-    """The first passing test of the same work on the fewest of the same chips, if that is fewer than the subject's."""
+def _scaling_base(result: Result, results: Sequence[Result]) -> Result | None:
+    """The first passing test of the same work on the fewest of the same chips, if that is fewer than the result's."""
 
-    def work(test: Subject) -> tuple[object, ...]:
+    def work(test: Result) -> tuple[object, ...]:
         names = ("model", "dataset", "engine.name", "rehearsal.layers", "framework", "versions.vllm")
         return (test.check.scenario, test.kind, known_gpu(test.gpu) or test.gpu, *map(test.settings.get, names))
 
     smaller = [
         other
-        for other in subjects
+        for other in results
         if other.per_chip
         and other.check.passed
-        and (other.chips or 0) < (subject.chips or 0)
-        and work(other) == work(subject)
+        and (other.chips or 0) < (result.chips or 0)
+        and work(other) == work(result)
     ]
-    return min(smaller, key=lambda other: other.chips or 0, default=None) if subject.per_chip else None
+    return min(smaller, key=lambda other: other.chips or 0, default=None) if result.per_chip else None

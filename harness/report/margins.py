@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from harness.report.subject import Subject
+from harness.report.result import Result
 from harness.rules.early_stopping import MIN_QUERIES, allowed_over_limit
 from harness.rules.floors import JUDGED_ROUGE, floor, length_band
 from harness.rules.rounds import DEFAULT_ROUND, load_round
@@ -29,24 +29,24 @@ class AccuracyRow:
     targets: list[tuple[str, float, bool]]
 
 
-def cards(subject: Subject) -> list[Card]:
-    found = [_search_card(subject)] if subject.search else []
-    if subject.check.mode == "performance":
-        found += _throughput(subject) + _latencies(subject) + _early_stopping(subject) + _length(subject)
-    if rows := [row for row in accuracy_rows(subject) if row.metric in JUDGED_ROUGE]:
+def cards(result: Result) -> list[Card]:
+    found = [_search_card(result)] if result.search else []
+    if result.check.mode == "performance":
+        found += _throughput(result) + _latencies(result) + _early_stopping(result) + _length(result)
+    if rows := [row for row in accuracy_rows(result) if row.metric in JUDGED_ROUGE]:
         nearest = min(rows, key=lambda row: row.targets[-1][1] / row.reference)
         _, margin, holds = nearest.targets[-1]
         detail = f"{abs(margin):.4f} {'above' if holds else 'BELOW'} the 99.9% floor, the closest of three"
         found.append(Card("Accuracy", f"{nearest.value:.4f}", nearest.metric, detail, holds))
-    seen = subject.observations.telemetry
+    seen = result.observations.telemetry
     if seen.tokens_per_joule and seen.power_w:
         detail = f"at {seen.power_w:,.0f} W; GPU sensors, not MLPerf Power"
         found.append(Card("Efficiency", f"{seen.tokens_per_joule:,.2f}", "tokens/J", detail))
     return found
 
 
-def accuracy_rows(subject: Subject) -> list[AccuracyRow]:
-    reference, figures = load_round(subject.check.round or DEFAULT_ROUND).accuracy, subject.accuracy
+def accuracy_rows(result: Result) -> list[AccuracyRow]:
+    reference, figures = load_round(result.check.round or DEFAULT_ROUND).accuracy, result.accuracy
     rows = []
     for metric in (metric for metric in JUDGED_ROUGE if metric in figures):
         value, floors = figures[metric], (floor(reference, metric, "99"), floor(reference, metric, "99.9"))
@@ -59,8 +59,8 @@ def accuracy_rows(subject: Subject) -> list[AccuracyRow]:
     return rows
 
 
-def _search_card(subject: Subject) -> Card:
-    search = subject.search
+def _search_card(result: Result) -> Card:
+    search = result.search
     assert search is not None
     if search.qps is None:
         detail = "no rate passed" if search.status == "finished" else "the search did not finish"
@@ -69,21 +69,21 @@ def _search_card(subject: Subject) -> Card:
     return Card("Best rate", f"{search.qps:,g}", "queries/s", f"{proof}; {len(search.probes)} probes")
 
 
-def _throughput(subject: Subject) -> list[Card]:
-    figures = subject.check.figures
+def _throughput(result: Result) -> list[Card]:
+    figures = result.check.figures
     if figures.tokens_per_second is None:
         return []
     detail = f"{figures.samples_per_second or 0:,.2f} samples/s"
-    if subject.check.limits and figures.target_qps:
+    if result.check.limits and figures.target_qps:
         detail += f" at a target of {figures.target_qps:,g}"
     return [Card("Score", f"{figures.tokens_per_second:,.1f}", "tokens/s", detail)]
 
 
-def _latencies(subject: Subject) -> list[Card]:
-    figures, limits = subject.check.figures, subject.check.limits
+def _latencies(result: Result) -> list[Card]:
+    figures, limits = result.check.figures, result.check.limits
     if limits is None:
         return []
-    official = load_round(subject.check.round or DEFAULT_ROUND).limits.get(subject.check.scenario)
+    official = load_round(result.check.round or DEFAULT_ROUND).limits.get(result.check.scenario)
     whose = "the" if limits == official else "its own"
     return [
         Card(
@@ -103,9 +103,9 @@ def _latencies(subject: Subject) -> list[Card]:
     ]
 
 
-def _early_stopping(subject: Subject) -> list[Card]:
+def _early_stopping(result: Result) -> list[Card]:
     """Its verdict is LoadGen's. The counts are by the harness's own clock, and may differ by a sample or two."""
-    check, samples = subject.check, subject.samples
+    check, samples = result.check, result.samples
     if check.limits is None or not check.figures.sample_count or check.figures.ttft_p99_ms is None:
         return []
     if (allowed := allowed_over_limit(check.figures.sample_count)) is None:
@@ -119,11 +119,11 @@ def _early_stopping(subject: Subject) -> list[Card]:
     return [Card("Early stopping", f"{over:,} over", "", detail, holds, over / max(allowed, 1))]
 
 
-def _length(subject: Subject) -> list[Card]:
-    figures = subject.check.figures
+def _length(result: Result) -> list[Card]:
+    figures = result.check.figures
     if not figures.duration_s or not figures.sample_count:
         return []
-    needed_s = load_round(subject.check.round or DEFAULT_ROUND).min_duration_ms / 1e3
-    is_short = any(finding.rule == "min-duration" for finding in subject.check.findings)
+    needed_s = load_round(result.check.round or DEFAULT_ROUND).min_duration_ms / 1e3
+    is_short = any(finding.rule == "min-duration" for finding in result.check.findings)
     detail = f"{figures.sample_count:,} samples; a full run needs {needed_s:g} s"
     return [Card("Length", f"{figures.duration_s:,.1f}", "s", detail, False if is_short else None)]

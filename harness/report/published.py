@@ -6,7 +6,7 @@ from functools import cache
 
 from harness.base.files import SHIPPED, read_yaml
 from harness.base.schema import Strict, validate
-from harness.report.subject import Subject
+from harness.report.result import Result
 from harness.rules.rounds import Scenario
 
 
@@ -33,17 +33,17 @@ class Neighbour:
     entry: Entry
     tokens_per_second: float
     per_chip: float
-    # The subject's figure a chip over this one's. None where that would mean nothing.
+    # The result's figure a chip over this one's. None where that would mean nothing.
     ratio: float | None
     differences: list[str]
 
 
 @dataclass(frozen=True)
 class Standing:
-    # None if no published entry has the subject's GPU; the neighbours are then the best on each GPU.
+    # None if no published entry has the result's GPU; the neighbours are then the best on each GPU.
     gpu: str | None
     neighbours: list[Neighbour]
-    # True of the subject against every entry.
+    # True of the result against every entry.
     differences: list[str]
     best_per_chip: str | None
     sources: dict[str, str]
@@ -61,8 +61,8 @@ def known_gpu(name: str | None) -> str | None:
     return next((gpu for gpu in sorted(names) if re.search(rf"(?<![a-z]){gpu}(?![a-z\d])", name or "", re.I)), None)
 
 
-def standing_of(subject: Subject) -> Standing:
-    published, scenario, gpu = load_published(), subject.check.scenario, known_gpu(subject.gpu)
+def standing_of(result: Result) -> Standing:
+    published, scenario, gpu = load_published(), result.check.scenario, known_gpu(result.gpu)
     entries = [entry for entry in published.results if getattr(entry, scenario)]
     entries.sort(key=lambda entry: getattr(entry, scenario) / entry.chips)
     if alike := [entry for entry in entries if entry.gpu == gpu]:
@@ -70,42 +70,42 @@ def standing_of(subject: Subject) -> Standing:
     else:
         gpu, best = None, {entry.gpu: entry for entry in entries}
         entries = [entry for entry in entries if best[entry.gpu] is entry]
-    is_comparable = subject.is_benchmark_model and subject.kind != "simulated"
+    is_comparable = result.is_benchmark_model and result.kind != "simulated"
     neighbours = []
     for entry in reversed(entries):
         score = getattr(entry, scenario)
-        ratio = subject.per_chip * entry.chips / score if subject.per_chip and is_comparable else None
-        neighbours.append(Neighbour(entry, score, score / entry.chips, ratio, _differences(subject, entry)))
+        ratio = result.per_chip * entry.chips / score if result.per_chip and is_comparable else None
+        neighbours.append(Neighbour(entry, score, score / entry.chips, ratio, _differences(result, entry)))
     return Standing(
         gpu=gpu,
         neighbours=neighbours,
-        differences=_own_differences(subject),
+        differences=_own_differences(result),
         best_per_chip=published.best_per_chip.get(gpu or "", {}).get(scenario),
         sources={name: source for name, source in published.sources.items() if any(e.round == name for e in entries)},
     )
 
 
-def _differences(subject: Subject, entry: Entry) -> list[str]:
+def _differences(result: Result, entry: Entry) -> list[str]:
     differences = []
-    if entry.round != subject.check.round:
-        differences.append(f"round {entry.round}, not {subject.check.round}")
-    if subject.chips and entry.chips != subject.chips:
-        differences.append(f"{entry.chips} chip{'s' * (entry.chips > 1)}, not {subject.chips}")
+    if entry.round != result.check.round:
+        differences.append(f"round {entry.round}, not {result.check.round}")
+    if result.chips and entry.chips != result.chips:
+        differences.append(f"{entry.chips} chip{'s' * (entry.chips > 1)}, not {result.chips}")
     return [*differences, entry.note] if entry.note else differences
 
 
-def _own_differences(subject: Subject) -> list[str]:
+def _own_differences(result: Result) -> list[str]:
     kinds = {
         "trial": "is a trial, not a full run",
         "rehearsal": "is a rehearsal on random weights, with forced answer lengths",
         "simulated": "is simulated, so its figures say nothing of any hardware",
     }
-    short = subject.record is not None and subject.record.short and subject.kind != "trial"
+    short = result.record is not None and result.record.short and result.kind != "trial"
     reasons = {
-        kinds.get(subject.kind or "", ""): subject.kind in kinds,
+        kinds.get(result.kind or "", ""): result.kind in kinds,
         "is shorter than the rules require": short,
-        "is of another model than Llama-2-70B": not subject.is_benchmark_model,
-        "did not pass": not subject.check.passed,
-        "has no known count of GPUs": subject.chips is None,
+        "is of another model than Llama-2-70B": not result.is_benchmark_model,
+        "did not pass": not result.check.passed,
+        "has no known count of GPUs": result.chips is None,
     }
     return [reason for reason, holds in reasons.items() if holds]

@@ -15,7 +15,7 @@ from harness.base.files import write_text
 from harness.report import charts, comparison, margins
 from harness.report.discovery import find_sources
 from harness.report.published import standing_of
-from harness.report.subject import Subject, load_subject
+from harness.report.result import Result, load_result
 from harness.runs.folder import claim_folder
 from harness.runs.summary import UNVERIFIED
 from harness.runs.telemetry import NOT_MLPERF_POWER
@@ -30,15 +30,15 @@ class Written:
 
 def write_report(paths: Sequence[Path], out: Path | None) -> Written:
     sources = find_sources(paths)
-    subjects = [load_subject(source, letter) for source, letter in zip(sources, string.ascii_uppercase, strict=False)]
-    texts = render(subjects), comparison.to_csv(subjects)
+    results = [load_result(source, letter) for source, letter in zip(sources, string.ascii_uppercase, strict=False)]
+    texts = render(results), comparison.to_csv(results)
     page = _page_path(out)
     for path, text in zip((page, page.with_suffix(".csv")), texts, strict=True):
         write_text(path, text.encode(errors="replace").decode())  # a file's name need not be valid text
-    return Written(page, page.with_suffix(".csv"), comparison.summary_rows(subjects))
+    return Written(page, page.with_suffix(".csv"), comparison.summary_rows(results))
 
 
-def render(subjects: Sequence[Subject]) -> str:
+def render(results: Sequence[Result]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -61,7 +61,7 @@ def render(subjects: Sequence[Subject]) -> str:
         "NOT_MLPERF_POWER": NOT_MLPERF_POWER,
         "version": harness.__version__,
     }
-    return environment.get_template("page.html.j2").render(subjects=subjects)
+    return environment.get_template("page.html.j2").render(results=results)
 
 
 def _figure(value: float | None, form: str = ",.0f") -> str:

@@ -1,4 +1,4 @@
-"""The search itself, on any rig that can run a test: real engines under LoadGen, or a model in virtual time."""
+"""The search itself, on any runner that can run a test: real engines under LoadGen, or a model in virtual time."""
 
 import math
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class Outcome:
     folder: str | None = None
 
 
-class Rig(Protocol):
+class Runner(Protocol):
     """Rates and limits are in simulated time; traces and the clock are not."""
 
     limits: LatencyLimits
@@ -50,38 +50,38 @@ class Rig(Protocol):
     def server(self, qps: float, stop_when: StopWhen) -> Outcome: ...
 
 
-def measure_offline(rig: Rig, deadline_s: float = math.inf) -> float | None:
+def measure_offline(runner: Runner, deadline_s: float = math.inf) -> float | None:
     """Samples a second, with the same engines. None if the budget ran out while they were still filling."""
     meter, out_of_time = OfflineMeter(), False
 
     def stop_when(trace: Trace) -> str | None:
         nonlocal out_of_time
-        elapsed_s, left_s = trace.progress.elapsed_s, deadline_s - rig.now_s()
+        elapsed_s, left_s = trace.progress.elapsed_s, deadline_s - runner.now_s()
         has_had_its_share = elapsed_s > _OFFLINE_BUDGET_SHARE * (elapsed_s + left_s)
         if meter.is_done(trace) or (has_had_its_share and meter.is_past_filling(trace)):
             return "The search has measured the Offline rate."
         out_of_time = left_s <= 0
         return _OUT_OF_TIME if out_of_time else None
 
-    rate = meter.samples_per_second(rig.offline(stop_when).trace)
-    return None if out_of_time or rate is None else rate / rig.time_scale
+    rate = meter.samples_per_second(runner.offline(stop_when).trace)
+    return None if out_of_time or rate is None else rate / runner.time_scale
 
 
-def ladder_under(offline_qps: float, scenario: str, rig: Rig, *, capped: bool = False) -> Ladder:
+def ladder_under(offline_qps: float, scenario: str, runner: Runner, *, capped: bool = False) -> Ladder:
     """`capped` keeps it from passing the Offline rate, for tests too short to show an overload."""
     share, stride = _OPENINGS[scenario]
     return Ladder(
-        share * offline_qps, min(rig.max_qps, offline_qps if capped else math.inf), stride, rig.limits.tpot_ms
+        share * offline_qps, min(runner.max_qps, offline_qps if capped else math.inf), stride, runner.limits.tpot_ms
     )
 
 
-def ladder_near(qps: float, rig: Rig, *, capped: bool = False) -> Ladder:
+def ladder_near(qps: float, runner: Runner, *, capped: bool = False) -> Ladder:
     """For a rate that is thought to be close. `capped` makes it the highest to try."""
-    return Ladder(qps, min(rig.max_qps, qps if capped else math.inf), 2 if capped else 4, rig.limits.tpot_ms)
+    return Ladder(qps, min(runner.max_qps, qps if capped else math.inf), 2 if capped else 4, runner.limits.tpot_ms)
 
 
 def climb(
-    rig: Rig,
+    runner: Runner,
     ladder: Ladder,
     report: Callable[[Probe], None],
     *,
@@ -96,59 +96,59 @@ def climb(
     for _ in range(brief_probes or MAX_PROBES):
         if ladder.is_closed and (best := ladder.best) and (best.complete or best.qps in looked_long or brief_probes):
             return
-        step, left_s = ladder.next_step(), deadline_s - rig.now_s()
+        step, left_s = ladder.next_step(), deadline_s - runner.now_s()
         if step is None or left_s <= 0:
             return
         share, cut_s = (
             (LEAST_SHARE, math.inf) if brief_probes else (step.least_share, left_s / (step.probes_left + 0.3))
         )
         # A second look that the budget keeps short would add nothing, and its doubt would undo the pass.
-        if ladder.is_closed and ladder.best and cut_s * rig.time_scale < _LONGER_LOOK * ladder.best.duration_s:
+        if ladder.is_closed and ladder.best and cut_s * runner.time_scale < _LONGER_LOOK * ladder.best.duration_s:
             return
-        referee = Referee(rig.limits, rig.sample_count(step.qps), share, cut_s, rig.time_scale)
-        if (probe := _probe(rig, step.qps, referee, deadline_s)) is None:
+        referee = Referee(runner.limits, runner.sample_count(step.qps), share, cut_s, runner.time_scale)
+        if (probe := _probe(runner, step.qps, referee, deadline_s)) is None:
             return
         ladder.note(probe)
         report(probe)
         if share == 1:
             looked_long.add(probe.qps)
-        if ladder.best is None and is_hopeless(probe, rig):
+        if ladder.best is None and is_hopeless(probe, runner):
             return
 
 
-def safe_qps(probe: Probe, rig: Rig) -> float:
+def safe_qps(probe: Probe, runner: Runner) -> float:
     """The rate to run on the strength of a pass. The part of the test that it skipped may hold a worse burst."""
-    doublings = 0 if probe.complete else math.log2(rig.sample_count(probe.qps) / probe.samples)
+    doublings = 0 if probe.complete else math.log2(runner.sample_count(probe.qps) / probe.samples)
     return max(float(f"{probe.qps * (1 - min(_MARGIN_A_DOUBLING * doublings, _MAX_MARGIN)):.4g}"), MIN_QPS)
 
 
-def is_hopeless(probe: Probe, rig: Rig) -> bool:
+def is_hopeless(probe: Probe, runner: Runner) -> bool:
     """It failed though samples seldom met, so no lower rate would do better."""
-    return not probe.passed and probe.in_flight < rig.replicas / 4
+    return not probe.passed and probe.in_flight < runner.replicas / 4
 
 
-def _probe(rig: Rig, qps: float, referee: Referee, deadline_s: float) -> Probe | None:
+def _probe(runner: Runner, qps: float, referee: Referee, deadline_s: float) -> Probe | None:
     """None if the budget ran out before there was anything to go by."""
     rulings: list[Ruling] = []
 
     def stop_when(trace: Trace) -> str | None:
         if (ruling := referee(trace)) is None:
-            return _OUT_OF_TIME if rig.now_s() >= deadline_s else None
+            return _OUT_OF_TIME if runner.now_s() >= deadline_s else None
         rulings.append(ruling)
         return f"The search ended this probe as {'passed' if ruling.passed else 'failed'}: {ruling.reason}."
 
-    outcome = rig.server(qps, stop_when)
+    outcome = runner.server(qps, stop_when)
     if (ruling := outcome.ruling or next(iter(rulings), None)) is None:
         return None
     trace = outcome.trace
-    ttft_ms, tpot_ms = later_p99s_ms(trace.samples, rig.time_scale) if trace.samples else (None, None)
+    ttft_ms, tpot_ms = later_p99s_ms(trace.samples, runner.time_scale) if trace.samples else (None, None)
     return Probe(
         qps=qps,
         passed=ruling.passed,
         complete=outcome.ruling is not None,
         reason=ruling.reason,
         samples=trace.progress.issued,
-        duration_s=trace.progress.elapsed_s * rig.time_scale,
+        duration_s=trace.progress.elapsed_s * runner.time_scale,
         ttft_p99_ms=ttft_ms,
         tpot_p99_ms=tpot_ms,
         in_flight=referee.mean_in_flight(),

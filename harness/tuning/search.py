@@ -17,7 +17,7 @@ from harness.runs.session import Session
 from harness.runs.summary import KIND_LABELS, print_plan
 from harness.tuning.ladder import Ladder, Probe
 from harness.tuning.rate_finder import climb, is_hopeless, ladder_near, ladder_under, measure_offline, safe_qps
-from harness.tuning.rig import LoadgenRig
+from harness.tuning.runner import LoadgenRunner
 from harness.tuning.search_record import SearchRecord
 from harness.tuning.system_file import SystemFile
 
@@ -66,32 +66,32 @@ class Search:
         print_plan(self._view.console, self._plan)
         try:
             with Session(self._view) as session:
-                rig = LoadgenRig(session, self._plan, self.folder)
-                self._conclude(rig, self._climb(rig))
+                runner = LoadgenRunner(session, self._plan, self.folder)
+                self._conclude(runner, self._climb(runner))
         except BaseException as error:
             record.status, record.qps = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed", None
             with contextlib.suppress(TokenrigError):
                 record.write(self.folder)
             raise
 
-    def _climb(self, rig: LoadgenRig) -> Ladder | None:
+    def _climb(self, runner: LoadgenRunner) -> Ladder | None:
         request, record = self._request, self.record
         if request.start_qps is not None:
-            ladder = ladder_near(request.start_qps, rig)
+            ladder = ladder_near(request.start_qps, runner)
         else:
             self._view.console.print("Measuring the Offline rate, to start from.")
-            record.offline_qps = measure_offline(rig, self._deadline_s)
+            record.offline_qps = measure_offline(runner, self._deadline_s)
             if record.offline_qps is None:
                 return None
             self._view.console.print(f"Offline sustains {record.offline_qps:,.2f} samples/s.")
-            ladder = ladder_under(record.offline_qps, request.scenario, rig, capped=self._plan.is_short)
-        climb(rig, ladder, self._note, deadline_s=self._deadline_s)
-        if self._full_plan is None or ladder.best is None or _is_full_length(ladder.best, rig):
+            ladder = ladder_under(record.offline_qps, request.scenario, runner, capped=self._plan.is_short)
+        climb(runner, ladder, self._note, deadline_s=self._deadline_s)
+        if self._full_plan is None or ladder.best is None or _is_full_length(ladder.best, runner):
             return ladder
-        rig.plan, record.kind = self._full_plan, self._full_plan.kind
+        runner.plan, record.kind = self._full_plan, self._full_plan.kind
         self._view.console.print(f"Confirming {ladder.best.qps:,g} queries/s at full length.")
-        ladder = ladder_near(ladder.best.qps, rig, capped=True)
-        climb(rig, ladder, lambda probe: self._note(probe.model_copy(update={"confirmation": True})))
+        ladder = ladder_near(ladder.best.qps, runner, capped=True)
+        climb(runner, ladder, lambda probe: self._note(probe.model_copy(update={"confirmation": True})))
         return ladder
 
     def _note(self, probe: Probe) -> None:
@@ -102,22 +102,22 @@ class Search:
             f"Probe {len(self.record.probes)}, {probe.qps:,g} queries/s, {outcome}: {probe.reason}."
         )
 
-    def _conclude(self, rig: LoadgenRig, ladder: Ladder | None) -> None:
+    def _conclude(self, runner: LoadgenRunner, ladder: Ladder | None) -> None:
         record, best = self.record, ladder.best if ladder else None
         if ladder is not None and best is not None:
-            record.qps, record.confirmed = safe_qps(best, rig), _is_full_length(best, rig)
+            record.qps, record.confirmed = safe_qps(best, runner), _is_full_length(best, runner)
             record.best_probe = best.folder
             record.findings = self._caveats(ladder, best)
             proof = "A full-length test passed at it." if record.confirmed else "No full-length test has confirmed it."
             comment = f"tokenrig search set the {record.scenario} rate ({KIND_LABELS[record.kind]}). {proof}"
             record.findings += self._system_file.write(self.folder, {record.scenario: {"qps": record.qps}}, comment)
         else:
-            record.findings = [Finding.error("no-rate", self._why_none_passed(rig))]
+            record.findings = [Finding.error("no-rate", self._why_none_passed(runner))]
         failed = [probe for probe in record.probes if not probe.passed and probe.qps > (best.qps if best else 0)]
         if failed and (nearest := min(failed, key=lambda probe: probe.qps)).folder:
             record.findings += [
                 Finding.info(finding.rule, f"{finding.message} (At {nearest.qps:,g} queries/s, which failed.)")
-                for finding in rig.records[nearest.folder].findings
+                for finding in runner.records[nearest.folder].findings
                 if finding.rule.startswith(RULE_PREFIX)
             ]
         record.status = "finished"
@@ -142,17 +142,17 @@ class Search:
             findings.append(Finding.warning("unfinished-search", message))
         return findings
 
-    def _why_none_passed(self, rig: LoadgenRig) -> str:
+    def _why_none_passed(self, runner: LoadgenRunner) -> str:
         if self._request.start_qps is None and self.record.offline_qps is None:
             return "The budget ran out before Offline had shown its rate. Raise --budget, or skip that step with --qps."
         if not self.record.probes:
             return "The budget ran out before any probe could be judged. Raise --budget."
         lowest = min((probe for probe in self.record.probes if not probe.passed), key=lambda probe: probe.qps)
         advice = "Raise --budget, or start lower with --qps."
-        if is_hopeless(lowest, rig) or time.monotonic() < self._deadline_s:
+        if is_hopeless(lowest, runner) or time.monotonic() < self._deadline_s:
             advice = "The engines were nearly idle, so no lower rate would help: they must get faster."
         return f"No rate passed. At {lowest.qps:,g} queries/s, the lowest tried, {lowest.reason}. {advice}"
 
 
-def _is_full_length(probe: Probe, rig: LoadgenRig) -> bool:
-    return probe.complete and rig.plan.settings.samples is None
+def _is_full_length(probe: Probe, runner: LoadgenRunner) -> bool:
+    return probe.complete and runner.plan.settings.samples is None

@@ -24,7 +24,7 @@ from harness.runs.session import Session
 from harness.runs.summary import KIND_LABELS, print_plan
 from harness.tuning.ladder import Probe
 from harness.tuning.rate_finder import climb, ladder_near, ladder_under, measure_offline, safe_qps
-from harness.tuning.rig import LoadgenRig
+from harness.tuning.runner import LoadgenRunner
 from harness.tuning.space import tuning_space
 from harness.tuning.study import STUDY_FILE, Changes, Study, Trial, next_changes, read_study
 from harness.tuning.system_file import SystemFile
@@ -180,7 +180,7 @@ class Tuner:
         folder = claim_folder(self.folder / trial.folder, trial.folder)
         with Session(self._view) as session:
             if trial.scenario != "offline":
-                return self._highest_rate(LoadgenRig(session, plan, folder), trial)
+                return self._highest_rate(LoadgenRunner(session, plan, folder), trial)
             record = session.run(plan, folder, lambda _: "The budget ran out." if self._is_out_of_time() else None)
         if record.status != "finished":
             raise _OutOfTime
@@ -189,13 +189,13 @@ class Tuner:
         trial.qps = min(max(float(f"{qps:.3g}"), MIN_QPS), _MAX_OFFLINE_QPS)
         return (None, errors[0]) if errors else (record.figures.tokens_per_second, None)
 
-    def _highest_rate(self, rig: LoadgenRig, trial: Trial) -> tuple[float | None, str | None]:
+    def _highest_rate(self, runner: LoadgenRunner, trial: Trial) -> tuple[float | None, str | None]:
         """A brief search. Once there is a rate to beat, it starts there, and ends soon if this trial cannot."""
         best, probes = self.study.best(trial.scenario), list[Probe]()
-        if best is not None and best.score and not rig.plan.is_short:
-            ladder = ladder_near(best.score, rig)
-        elif offline_qps := measure_offline(rig, self._deadline_s):
-            ladder, best = ladder_under(offline_qps, trial.scenario, rig, capped=rig.plan.is_short), None
+        if best is not None and best.score and not runner.plan.is_short:
+            ladder = ladder_near(best.score, runner)
+        elif offline_qps := measure_offline(runner, self._deadline_s):
+            ladder, best = ladder_under(offline_qps, trial.scenario, runner, capped=runner.plan.is_short), None
         else:
             raise _OutOfTime
 
@@ -203,14 +203,14 @@ class Tuner:
             probes.append(probe)
             self._view.console.print(f"{probe.qps:,g} queries/s {'passed' if probe.passed else 'failed'}.")
 
-        climb(rig, ladder, note, deadline_s=self._deadline_s, brief_probes=_PROBES)
+        climb(runner, ladder, note, deadline_s=self._deadline_s, brief_probes=_PROBES)
         if best is None or (ladder.best and ladder.best.qps >= (best.score or 0)):
-            climb(rig, ladder, note, deadline_s=self._deadline_s, brief_probes=_PROBES)
+            climb(runner, ladder, note, deadline_s=self._deadline_s, brief_probes=_PROBES)
         if self._is_out_of_time() and not ladder.is_closed:
             raise _OutOfTime
         if ladder.best is None:
             return None, f"At {probes[-1].qps:,g} queries/s, the lowest rate tried, {probes[-1].reason}."
-        trial.probe, trial.qps = ladder.best.folder, safe_qps(ladder.best, rig)
+        trial.probe, trial.qps = ladder.best.folder, safe_qps(ladder.best, runner)
         return ladder.best.qps, None
 
     def _is_out_of_time(self) -> bool:

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from benchmarks.tuning.search import MODELS, search_virtually
-from benchmarks.tuning.virtual import VirtualRig
+from benchmarks.tuning.virtual import VirtualRunner
 from harness.loadgen.messages import Progress, Sample
 from harness.loadgen.supervise import Trace
 from harness.rules.rounds import LatencyLimits
@@ -20,35 +20,35 @@ LIMITS = LatencyLimits(ttft_ms=2000, tpot_ms=200)
     ("model", "seed"), [("TPOT, 1 replica", 1), ("KV cache, 1 replica", 2), ("batch limit, 2 replicas", 3)]
 )
 def test_it_lands_within_three_percent_under_the_limit_in_eight_probes(model, seed):
-    rig, qps, probes = search_virtually(model, seed)
+    runner, qps, probes = search_virtually(model, seed)
     assert len(probes) <= 8
     assert any(not probe.passed and qps < probe.qps <= 1.05 * qps for probe in probes)
-    assert rig.passes(qps)
-    assert not rig.passes(1.03 * qps)
+    assert runner.passes(qps)
+    assert not runner.passes(1.03 * qps)
     assert all(not probe.complete for probe in probes if not probe.passed), "a hopeless probe ran to its end"
 
 
 def test_a_budget_is_kept_by_shortening_the_probes():
-    rig, qps, probes = search_virtually("KV cache, 1 replica", 1, budget_s=1200)
-    assert rig.now_s() <= 1202
+    runner, qps, probes = search_virtually("KV cache, 1 replica", 1, budget_s=1200)
+    assert runner.now_s() <= 1202
     assert not any(probe.complete for probe in probes)
-    assert not rig.passes(max(probe.qps for probe in probes if probe.passed)), "short probes should flatter here"
-    assert rig.passes(qps) and not rig.passes(1.1 * qps)
+    assert not runner.passes(max(probe.qps for probe in probes if probe.passed)), "short probes should flatter here"
+    assert runner.passes(qps) and not runner.passes(1.1 * qps)
 
 
 def test_a_budget_never_passes_off_the_filling_of_a_batch_as_the_offline_rate():
     def offline_qps(budget_s):
         _, replicas, options = MODELS["TPOT, 1 replica"]
-        return measure_offline(VirtualRig(replicas, options, LIMITS, 1), budget_s)
+        return measure_offline(VirtualRunner(replicas, options, LIMITS, 1), budget_s)
 
     assert offline_qps(40) is None
     assert offline_qps(160) == pytest.approx(offline_qps(math.inf), rel=0.2)
 
 
 def test_a_pass_is_not_undone_by_a_shorter_look_at_the_budgets_end():
-    rig, qps, probes = search_virtually("TPOT, 1 replica", 201, budget_s=1800)
+    runner, qps, probes = search_virtually("TPOT, 1 replica", 201, budget_s=1800)
     assert len({probe.qps for probe in probes}) == len(probes)
-    assert rig.passes(qps)
+    assert runner.passes(qps)
 
 
 def walk(ladder, passes):

@@ -30,7 +30,7 @@ class TuningView(RunView):
             self.console.print(f"Probing {qps:,g} queries/s, for {longest} at most.")
 
 
-class LoadgenRig:
+class LoadgenRunner:
     """`plan` is the Server or Interactive test whose rate is sought. Another with the same engines may replace it."""
 
     def __init__(self, session: Session, plan: RunPlan, folder: Path) -> None:

@@ -48,7 +48,7 @@ _DESCRIBED = ("submitter", "division", "accelerator_model_name", "host_processor
 
 
 @dataclass(kw_only=True)
-class Subject:
+class Result:
     # A, B, C: its name in charts and tables.
     letter: str
     folder: Path
@@ -123,25 +123,25 @@ class Subject:
         return not (cut_down or other_shape or any(finding.rule == "model" for finding in self.record.findings))
 
 
-def load_subject(source: Source, letter: str) -> Subject:
+def load_result(source: Source, letter: str) -> Result:
     folder = source.folder
     check = check_log_folder(folder)
-    subject = Subject(
+    result = Result(
         letter=letter, folder=folder, check=check, system=folder.resolve().name, kind=check.kind, search=source.search
     )
     if (folder / RUN_FILE).exists():
-        _add_record(subject, read_record(folder))
+        _add_record(result, read_record(folder))
     else:
-        _add_log(subject, read_detail_log(folder / DETAIL_LOG))
+        _add_log(result, read_detail_log(folder / DETAIL_LOG))
     in_a_tree = [folder.resolve().parent.with_name("accuracy")] if folder.resolve().match("performance/run_1") else []
     for path in (place / ACCURACY_FILE for place in (folder, *in_a_tree)):
         if path.is_file():
-            subject.accuracy = parse_accuracy_file(read_text(path)).figures
-    return subject
+            result.accuracy = parse_accuracy_file(read_text(path)).figures
+    return result
 
 
-def _add_record(subject: Subject, record: RunRecord) -> None:
-    subject.record, subject.system = record, record.system
+def _add_record(result: Result, record: RunRecord) -> None:
+    result.record, result.system = record, record.system
     details = record.engines[0].get("details", {}) if record.engines else {}
     facts = {
         "loadgen": {key: value for key, value in record.loadgen.items() if key != "seeds"},
@@ -149,43 +149,43 @@ def _add_record(subject: Subject, record: RunRecord) -> None:
         "checkpoint": record.checkpoint and record.checkpoint.fingerprint[:16],
     }
     values = {**flatten(record.settings), **flatten(facts)}
-    subject.settings = {key: value for key, value in values.items() if not key.startswith("tune.")}
-    subject.gpu = next(iter(details.get("gpus") or []), None)
-    if subject.gpu or record.kind == "simulated":
-        subject.chips = len(record.engines) * gpus_per_replica(record.settings.get("engine", {}).get("options", {}))
-    samples = _table(subject, SAMPLES_FILE, Sample.__struct_fields__)
-    subject.samples = None if samples is None else with_latencies(samples)
-    subject.engines = _table(subject, telemetry.ENGINES_FILE, ("time_s", "replica", *telemetry.ENGINE_STATS))
-    subject.gpus = _table(subject, telemetry.GPUS_FILE, GpuReading.__struct_fields__)
+    result.settings = {key: value for key, value in values.items() if not key.startswith("tune.")}
+    result.gpu = next(iter(details.get("gpus") or []), None)
+    if result.gpu or record.kind == "simulated":
+        result.chips = len(record.engines) * gpus_per_replica(record.settings.get("engine", {}).get("options", {}))
+    samples = _table(result, SAMPLES_FILE, Sample.__struct_fields__)
+    result.samples = None if samples is None else with_latencies(samples)
+    result.engines = _table(result, telemetry.ENGINES_FILE, ("time_s", "replica", *telemetry.ENGINE_STATS))
+    result.gpus = _table(result, telemetry.GPUS_FILE, GpuReading.__struct_fields__)
 
 
-def _table(subject: Subject, name: str, columns: tuple[str, ...]) -> pandas.DataFrame | None:
-    if not (path := subject.folder / name).exists():
+def _table(result: Result, name: str, columns: tuple[str, ...]) -> pandas.DataFrame | None:
+    if not (path := result.folder / name).exists():
         return None
     try:
         table = pandas.read_parquet(path, columns=list(columns))
         table = table.astype({column: float for column in columns if column != "gpu"})
     except (OSError, ValueError, TypeError) as error:
         message = f"{path} cannot be read, so its charts are missing: {first_line(error):.200}"
-        subject.notes.append(Finding.warning("damaged-table", message))
+        result.notes.append(Finding.warning("damaged-table", message))
         return None
     return table if len(table) else None
 
 
-def _add_log(subject: Subject, log: DetailLog) -> None:
-    subject.settings = {name: log.values[key] for name, key in _LOGGED_SETTINGS.items() if key in log.values}
-    subject.settings["round"] = subject.check.round
+def _add_log(result: Result, log: DetailLog) -> None:
+    result.settings = {name: log.values[key] for name, key in _LOGGED_SETTINGS.items() if key in log.values}
+    result.settings["round"] = result.check.round
     for name, key in _PERCENTILE_KEYS.items():
         found = {percentile: log.number(key.format(percentile)) or 0 for percentile in _PERCENTILES}
-        subject.percentiles[name] = {percentile: ns / 1e6 for percentile, ns in found.items() if 0 < ns < 1e18}
+        result.percentiles[name] = {percentile: ns / 1e6 for percentile, ns in found.items() if 0 < ns < 1e18}
     # In a submission tree, the system's description names the hardware.
-    for system in subject.folder.resolve().parents:
+    for system in result.folder.resolve().parents:
         path = system.parent.parent / "systems" / f"{system.name}.json"
         if system.parent.name == "results" and path.is_file():
             with contextlib.suppress(InputError, ValueError, KeyError, TypeError, OverflowError):
                 description = read_json_object(path)
-                subject.system, subject.kind = system.name, "simulated" if says_simulated(description) else None
-                subject.settings |= {key: description[key] for key in _DESCRIBED if key in description}
-                subject.gpu = str(description["accelerator_model_name"])
+                result.system, result.kind = system.name, "simulated" if says_simulated(description) else None
+                result.settings |= {key: description[key] for key in _DESCRIBED if key in description}
+                result.gpu = str(description["accelerator_model_name"])
                 counts = [int(description[key]) for key in ("number_of_nodes", "accelerators_per_node")]
-                subject.chips = math.prod(counts) if all(0 < count < 10**6 for count in counts) else None
+                result.chips = math.prod(counts) if all(0 < count < 10**6 for count in counts) else None
