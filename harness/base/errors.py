@@ -25,6 +25,10 @@ class Fault(TokenrigError):
     """Something broke while running: an engine died or stalled, or a request or a write failed."""
 
 
+class WriteFault(Fault):
+    """A file or folder could not be written, most often because the disk is full."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A " Did you mean ...?" to append to a message, or nothing if no known word is close."""
     by_lower_case = {name.lower(): name for name in known}

@@ -1,6 +1,6 @@
 """Reading the files that people bring, writing ours whole or not at all, and finding the shipped ones."""
 
-import codecs
+import json
 import os
 import re
 from collections.abc import Hashable, Iterator
@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import webencodings
 import yaml
 
-from harness.base.errors import Fault, InputError, suggest
+from harness.base.errors import InputError, WriteFault, first_line, suggest
 
 MAX_CONFIG_BYTES = 4 << 20
-MAX_LINES = 20_000_000
+MAX_JSON_BYTES = 64 << 20
 MAX_YAML_NODES = 100_000
 MAX_YAML_DEPTH = 32
 
@@ -54,17 +55,13 @@ def read_bytes(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> bytes:
 
 
 def decode_text(data: bytes, source: object) -> str:
-    """UTF-8, or UTF-16 with its byte-order mark, as Windows saves it; line ends become newlines."""
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    """UTF-8, unless a byte-order mark says otherwise; line ends become newlines."""
     try:
-        text = data.decode(encoding)
+        text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{source}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if text.count("\n") > MAX_LINES:
-        raise InputError(f"{source} has over {MAX_LINES:,} lines, the limit.")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> str:
@@ -95,10 +92,12 @@ def parse_yaml(text: str, source: object) -> Any:
     try:
         value = yaml.load(text, _StrictLoader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: {error.problem}.{_unseen_space(text)}") from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        # Quoted so that a tab or a no-break space shows. YAML often notices one only on the next line.
+        near = "\n".join(text.split("\n")[max(line - 2, 0) : line])
+        raise InputError(f"{source}, line {line}: {error.problem}, near {near!r:.200}.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None
+        raise InputError(f"{source} is not valid YAML: {first_line(error)}.") from None
     # Aliases let a few lines expand without bound, or refer to themselves.
     pending = [(value, 0)]
     for count, (node, depth) in enumerate(pending):
@@ -109,20 +108,20 @@ def parse_yaml(text: str, source: object) -> Any:
     return value
 
 
-def _unseen_space(text: str) -> str:
-    """Text pasted from a page or a chat looks right, and YAML's own message does not point at the cause."""
-    found = re.search(r"^ *(\t|\xa0|[\w.-]+:[\t\xa0])", text, re.MULTILINE)
-    if found is None:
-        return ""
-    line = text.count("\n", 0, found.start()) + 1
-    kind = "tab" if found[0].endswith("\t") else "no-break space"
-    return f" Line {line} has a {kind} where YAML needs plain spaces."
-
-
 def read_yaml(path: Path) -> dict[str, Any]:
     value = parse_yaml(read_text(path), path)
     if not isinstance(value, dict):
         raise InputError(f"{path} must hold `key: value` lines.")
+    return value
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(read_text(path, MAX_JSON_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {first_line(error)}.") from None
+    if not isinstance(value, dict):
+        raise InputError(f"{path} must hold a JSON object.")
     return value
 
 
@@ -136,7 +135,7 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise Fault(f"Cannot write {path}: {error.strerror or error}.") from None
+        raise WriteFault(f"Cannot write {path}: {error.strerror or error}.") from None
     finally:
         if partial.exists():
             partial.unlink()

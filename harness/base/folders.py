@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness.base.errors import Fault
+from harness.base.errors import WriteFault
 
 
 @contextmanager
@@ -24,9 +24,9 @@ def replacing_folder(path: Path) -> Iterator[Path]:
                     os.fsync(written.fileno())
         partial.rename(path)
     except shutil.Error as error:  # from copytree, which lists every file that failed
-        raise Fault(f"Cannot write {path}: {error.args[0][0][-1]}.") from None
+        raise WriteFault(f"Cannot write {path}: {error.args[0][0][-1]}.") from None
     except OSError as error:
-        raise Fault(f"Cannot write {path}: {error.strerror or error}.") from None
+        raise WriteFault(f"Cannot write {path}: {error.strerror or error}.") from None
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 

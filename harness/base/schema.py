@@ -2,11 +2,13 @@
 
 import typing
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from harness.base.errors import InputError, suggest
+from harness.base.files import read_json_object
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -47,6 +49,21 @@ def validate(
                 problem = f"{key}{given}: {message}." if key else f"{message}."
             problems.append(f"{source(key) if callable(source) else source}: {problem}")
         raise InputError("\n".join(problems)) from None
+
+
+def check_format_version(stated: object, source: object, newest: int = 1) -> int:
+    """Every format from 1 to `newest` can be read. Returns the one that the file states."""
+    if str(stated) not in map(str, range(1, newest + 1)):
+        known = "1" if newest == 1 else f"1 to {newest}"
+        raise InputError(f"{source} has format_version {stated!r}; this tokenrig reads {known}. Upgrade it.")
+    return int(str(stated))
+
+
+def read_versioned(path: Path, model: type[Model], newest: int = 1) -> Model:
+    """A JSON record of ours. The model's own defaults and validators bring an older format up to date."""
+    values = read_json_object(path)
+    check_format_version(values.get("format_version"), path, newest)
+    return validate(model, values, path)
 
 
 def _fields_at(model: type[BaseModel], path: tuple[int | str, ...]) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import harness
-from harness.base.errors import Fault, last_line
+from harness.base.errors import WriteFault, last_line
 
 _LOG_TAIL_BYTES = 4096
 
@@ -42,7 +42,7 @@ class Child:
                     process_group=0,
                 )
         except OSError as error:
-            raise Fault(f"Cannot start {module} with its log at {log_path}: {error.strerror}.") from None
+            raise WriteFault(f"Cannot start {module} with its log at {log_path}: {error.strerror}.") from None
         self._guardian = subprocess.Popen(
             ["/bin/sh", "-c", f"read -r _; kill -s KILL -- -{self.pid}"],
             stdin=subprocess.PIPE,

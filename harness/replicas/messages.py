@@ -6,17 +6,20 @@ carries the number of its test, so that a straggler from one never reaches the n
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import zmq
 
+from harness.base.errors import Fault, InputError, TokenrigError, WriteFault, first_line
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Request
 from harness.replicas.authentication import admitting_only
 from harness.telemetry.profile import StepProfile
 from harness.telemetry.sensors import GpuReading
 
 Socket = zmq.Socket[bytes]
+
+_ERRORS = {kind.__name__: kind for kind in (InputError, WriteFault)}
 
 
 class Keys(msgspec.Struct, frozen=True):
@@ -124,8 +127,18 @@ class Profiled(_Message):
 
 
 class Failed(_Message):
+    """An exception on its way to the supervisor, which raises it again with the same type."""
+
     cause: str
-    bad_input: bool = False
+    kind: str
+
+    @classmethod
+    def of(cls, error: Exception) -> Self:
+        cause = str(error) if isinstance(error, TokenrigError) else f"{type(error).__name__}: {first_line(error)}"
+        return cls(cause, next((name for name, kind in _ERRORS.items() if isinstance(error, kind)), ""))
+
+    def error(self, message: str) -> TokenrigError:
+        return _ERRORS.get(self.kind, Fault)(message)
 
 
 class Begun(_Message):

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import zmq
 
-from harness.base.errors import Fault, InputError
+from harness.base.errors import Fault
 from harness.config.settings import TimeoutSettings
 from harness.engines.protocol import EngineInfo, Request
 from harness.replicas import local, messages, ray_launcher
@@ -151,7 +151,7 @@ class ReplicaPool:
                 reply = messages.decode_reply(socket.recv())
                 if isinstance(reply, messages.Failed):
                     where = f"Its log is {self.replicas[index].log_path}."
-                    raise (InputError if reply.bad_input else Fault)(f"{self._name(index)}: {reply.cause} {where}")
+                    raise reply.error(f"{self._name(index)}: {reply.cause} {where}")
                 if isinstance(reply, Heartbeat) and reply.stats.progress != self._progress[index]:
                     self._progress[index], self._active_s[index] = reply.stats.progress, time.monotonic()
                 replies.append((index, reply))

@@ -15,7 +15,7 @@ import ray
 import zmq
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from harness.base.errors import Fault, InputError, TokenrigError, first_line, last_line
+from harness.base.errors import Fault, InputError, first_line, last_line
 from harness.engines.registry import engine_kind
 from harness.replicas import messages
 from harness.replicas.ray_host import ReplicaHost, identity
@@ -148,8 +148,7 @@ def main() -> None:
         watch(job, actors, report)
     except Exception as error:
         traceback.print_exc()
-        cause = str(error) if isinstance(error, TokenrigError) else f"Ray's driver failed: {first_line(error)}"
-        report(messages.Failed(cause, isinstance(error, InputError)))
+        report(messages.Failed.of(error))
         status = 1
     supervisor.close(linger=_LAST_WORDS_MS)
     context.term()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import zmq
 
-from harness.base.errors import Fault, InputError
+from harness.base.errors import Fault
 from harness.config.settings import TimeoutSettings
 from harness.replicas import messages
 from harness.replicas.child import Child
@@ -43,7 +43,7 @@ class _Driver:
                 case Ended():
                     self.ended[report.replica] = report.cause
                 case messages.Failed():
-                    raise (InputError if report.bad_input else Fault)(report.cause)
+                    raise report.error(report.cause)
         if death is not None and len(self.ended) < self._replicas:
             raise Fault(f"The connection to the Ray cluster was lost: its driver {death}")
 

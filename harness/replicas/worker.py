@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import msgspec
 import zmq
 
-from harness.base.errors import InputError, TokenrigError, first_line
 from harness.engines.protocol import Engine, Event, Request
 from harness.engines.registry import engine_kind
 from harness.replicas import gc_control, messages, placement
@@ -54,9 +53,7 @@ class Worker:
                     self._step(engine)
         except Exception as error:
             traceback.print_exc()
-            ours = isinstance(error, TokenrigError)
-            cause = str(error) if ours else f"{type(error).__name__}: {first_line(error)}"
-            self._send(self._supervisor, messages.Failed(cause, isinstance(error, InputError)))
+            self._send(self._supervisor, messages.Failed.of(error))
             return 1
         engine.close()
         return 0
