@@ -14,7 +14,7 @@ import yaml
 from harness.base.errors import InputError, WriteFault, first_line, suggest
 
 MAX_CONFIG_BYTES = 4 << 20
-MAX_JSON_BYTES = 64 << 20
+MAX_JSON_BYTES = 128 << 20
 MAX_YAML_NODES = 100_000
 MAX_YAML_DEPTH = 32
 

@@ -10,6 +10,7 @@ from types import FrameType
 
 from harness.base.environment import set_library_defaults
 from harness.base.errors import Fault, InputError, TokenrigError
+from harness.base.text import printable
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _INTERRUPTED = 130
@@ -79,7 +80,7 @@ def _ignore(_number: int, _frame: FrameType | None) -> None:
 
 
 def _fail(rule: str, message: str, status: int, as_json: bool) -> None:
-    print(f"tokenrig: {message}", file=sys.stderr)
+    print(f"tokenrig: {printable(message)}", file=sys.stderr)
     if as_json:
         from harness.base.findings import Finding
         from harness.cli.output import print_json

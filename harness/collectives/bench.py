@@ -7,7 +7,6 @@ hangs is then only an algorithm that could not be tried.
 import importlib.util
 import os
 import socket
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -19,6 +18,7 @@ import psutil
 
 from harness.base.errors import Fault, InputError
 from harness.base.files import write_text
+from harness.base.folders import scratch_folder
 from harness.base.progress import ProgressView
 from harness.collectives import algorithms, analysis
 from harness.collectives.algorithms import ALGORITHMS
@@ -149,7 +149,7 @@ class _Launcher:
         first = per_host * meeting.host_rank if meeting else 0
         with ExitStack() as stack:
             stack.enter_context(self.view.activity(f"Measuring {self.workload.backend}, {algorithm}"))
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tokenrig-")))
+            scratch = stack.enter_context(scratch_folder())
             # A port for each algorithm, so that a quick host never meets the last one's store.
             port_offset = list(ALGORITHMS).index(algorithm) * (not everything)
             children = {}

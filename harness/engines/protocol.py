@@ -10,6 +10,7 @@ class EngineSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     name: str
     model: str | None
+    benchmark: str = "llama2-70b"
     options: dict[str, Any] = {}
     env: dict[str, str] = {}
     plugin: dict[str, Any] = {}
@@ -17,6 +18,7 @@ class EngineSpec(msgspec.Struct, frozen=True, kw_only=True):
     eos_ids: tuple[int, ...] = ()
     vocab_size: int | None = None
     context_tokens: int = 2048
+    # Counts the EOS, so 2 forbids one as the first token.
     min_new_tokens: int = 1
     # A rehearsal: weights are random, so each answer runs to its request's max_tokens.
     random_weights: bool = False

@@ -1,15 +1,16 @@
 """The supervisor's hold on a set of replicas. Every wait here has a deadline."""
 
-import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
 import zmq
 
 from harness.base.errors import Fault
+from harness.base.folders import scratch_folder
 from harness.config.settings import TimeoutSettings
 from harness.engines.protocol import EngineInfo, Request
 from harness.replicas import local, messages, ray_launcher
@@ -21,7 +22,7 @@ AnyReply = TypeVar("AnyReply", bound=messages.Reply)
 _POLL_MS = 100
 _STOP_GRACE_S = 3
 # The path of a Unix socket may have about 100 bytes.
-_MAX_TEMP_PATH = 60
+_MAX_TEMP_PATH = 50
 
 
 class ReplicaPool:
@@ -32,7 +33,8 @@ class ReplicaPool:
         self.replicas: list[local.Replica] = []
         self.context = zmq.Context()
         short = len(tempfile.gettempdir().encode()) <= _MAX_TEMP_PATH
-        self.socket_folder = Path(tempfile.mkdtemp(prefix="tokenrig-", dir=None if short else "/tmp"))
+        self._cleanup = ExitStack()
+        self.socket_folder = self._cleanup.enter_context(scratch_folder(None if short else Path("/tmp")))
         self.poller = zmq.Poller()
         self._sockets: list[Socket] = []
         self._tests = 0
@@ -120,7 +122,7 @@ class ReplicaPool:
                 replica.stop(max(0, deadline_s - time.monotonic()))
         finally:
             self.context.destroy(linger=0)
-            shutil.rmtree(self.socket_folder, ignore_errors=True)
+            self._cleanup.close()
 
     def _name(self, index: int) -> str:
         host = self.replicas[index].host

@@ -1,0 +1,75 @@
+import codecs
+import subprocess
+import sys
+
+import pytest
+
+from harness.base.errors import InputError, WriteFault
+from harness.base.files import parse_yaml, read_text, write_text
+from harness.base.folders import scratch_folder
+from harness.base.locks import locked
+from harness.base.schema import check_format_version
+from tests.support import ROOT
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16le"), (codecs.BOM_UTF16_BE, "utf-16be")],
+)
+def test_text_reads_the_same_however_it_was_saved(tmp_path, mark, encoding):
+    (tmp_path / "a").write_bytes(mark + "für\r\n🙂\rall\ufeffe\n".encode(encoding))
+
+    assert read_text(tmp_path / "a") == "für\n🙂\nall\ufeffe\n"
+
+
+def test_another_encoding_is_refused_by_line(tmp_path):
+    (tmp_path / "a").write_bytes(codecs.BOM_UTF8 + b"a\n\xe9\n")
+
+    with pytest.raises(InputError, match="line 2: not UTF-8"):
+        read_text(tmp_path / "a")
+
+
+@pytest.mark.parametrize(("text", "shown"), [("qps:\xa01\nsamples: 2", r"qps:\xa01"), ("a:\n\tb: 2", r"\tb: 2")])
+def test_a_yaml_error_shows_the_spaces_that_look_right(text, shown):
+    with pytest.raises(InputError) as refusal:
+        parse_yaml(text, "a.yaml")
+
+    assert shown in str(refusal.value)
+
+
+def test_every_format_up_to_the_newest_is_read():
+    assert [check_format_version(stated, "a", newest=2) for stated in (1, "1", 2)] == [1, 1, 2]
+    for stated in (3, 0, None, True, "one"):
+        with pytest.raises(InputError, match="reads 1 to 2"):
+            check_format_version(stated, "a", newest=2)
+
+
+def test_a_failed_write_has_its_own_type(tmp_path):
+    with pytest.raises(WriteFault, match="No such file"):
+        write_text(tmp_path / "absent" / "a", "")
+
+
+def test_a_lock_admits_one_at_a_time(tmp_path):
+    for _ in range(2):
+        with (
+            locked(tmp_path / "new" / ".lock", "tune"),
+            pytest.raises(InputError, match="Another `tokenrig tune`"),
+            locked(tmp_path / "new" / ".lock", "tune"),
+        ):
+            pass
+
+
+def test_a_scratch_folder_is_kept_while_its_owner_lives_and_removed_after_a_kill(tmp_path):
+    script = "import sys\nfrom harness.base.folders import *\nwith scratch_folder(sys.argv[1]) as f: print(f); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-uc", script, tmp_path], cwd=ROOT, **pipes) as owner:
+        theirs = tmp_path / owner.stdout.readline().strip()
+        with scratch_folder(tmp_path) as ours:
+            assert ours.stat().st_mode & 0o077 == 0
+        assert theirs.is_dir()
+        owner.kill()
+
+    with scratch_folder(tmp_path):
+        pass
+
+    assert not list(tmp_path.iterdir())
