@@ -13,7 +13,17 @@ Model = Annotated[str | None, typer.Option("--model", help="A Hugging Face folde
 Dataset = Annotated[
     str | None, typer.Option("--dataset", help="A pickle, Parquet, JSONL or CSV file; or openorca, sample, synthetic.")
 ]
-Round = Annotated[str | None, typer.Option("--round", show_default="v6.1", help="Whose seeds and rules apply.")]
+Benchmark = Annotated[
+    str | None,
+    typer.Option(
+        "--benchmark",
+        metavar="NAME|FILE",
+        help="llama2-70b, llama3.1-8b, llama3.1-405b or a YAML file. By default the system's, or the first.",
+    ),
+]
+Round = Annotated[
+    str | None, typer.Option("--round", help="Whose seeds and rules apply. By default the benchmark's latest.")
+]
 Set = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting by dotted key. Repeatable.")
 ]
@@ -23,7 +33,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all e
 
 
 def choices(system: str, assignments: list[str] | None, user_conf: Path | None = None, **flags: Any) -> "Choices":
-    """`flags` are top-level settings such as model, dataset, round, qps and samples; None is "not given"."""
+    """`flags` are top-level settings such as benchmark, model, dataset, round, qps and samples; None is "not given"."""
     from harness.config.layers import Choices
 
     return Choices(system, user_conf, tuple(assignments or ()), flags)

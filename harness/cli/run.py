@@ -30,6 +30,7 @@ class ModeName(StrEnum):
 def run(
     scenario: Annotated[ScenarioName, typer.Argument(case_sensitive=False)],
     system: options.System = "demo",
+    benchmark: options.Benchmark = None,
     model: options.Model = None,
     dataset: options.Dataset = None,
     mode: Annotated[ModeName, typer.Option(case_sensitive=False)] = ModeName.performance,
@@ -52,7 +53,7 @@ def run(
     from harness.runs.summary import print_plan, print_record
 
     flags = {"model": model, "dataset": dataset, "round": round_name, "qps": qps, "samples": samples}
-    choices = options.choices(system, assignments, user_conf, **flags, profile=profile or None)
+    choices = options.choices(system, assignments, user_conf, **flags, benchmark=benchmark, profile=profile or None)
     plan = prepare(resolve(choices, scenario.value), mode.value, dry_run=dry_run)
     if dry_run:
         _show_plan(plan, as_json)
@@ -63,6 +64,7 @@ def run(
         record = session.run(plan, folder)
     result = {
         **record.model_dump(include={"scenario", "mode", "kind", "system", "round", "passed", "submittable"}),
+        "benchmark": record.benchmark,
         **asdict(record.figures),
         "ceiling": record.ceiling,
         "findings": record.findings,
@@ -97,5 +99,6 @@ def _show_plan(plan: "RunPlan", as_json: bool) -> None:
         else:
             console.print(describe_length(spec, settings.qps, settings.qps * plan.time_scale))
 
-    standing = {"kind": plan.kind, "round": plan.rules.name, "submittable": not plan.bars, "findings": plan.findings}
-    finish({"scenario": settings.scenario, "mode": plan.mode, **details, **standing}, show, as_json=as_json)
+    test = {"benchmark": plan.benchmark.name, "round": settings.round, "scenario": settings.scenario, "mode": plan.mode}
+    standing = {"kind": plan.kind, "submittable": not plan.bars, "findings": plan.findings}
+    finish(test | details | standing, show, as_json=as_json)

@@ -10,7 +10,8 @@ from harness.base.files import SHIPPED, parse_yaml, read_yaml, shipped_file
 from harness.base.schema import validate
 from harness.config.settings import Settings
 from harness.config.user_conf import read_user_conf
-from harness.rules.rounds import DEFAULT_ROUND, Scenario, load_round
+from harness.rules.benchmarks import Rules, is_own_file, load_rules
+from harness.rules.rounds import Scenario
 
 SYSTEM_FORMAT_VERSION = 1
 DEFAULT_SYSTEM = "demo"
@@ -37,9 +38,10 @@ def resolve(choices: Choices, scenario: Scenario) -> Settings:
     name, files = _system_files(choices.system)
     settings = _resolve(choices, name, files, scenario)
     # A slip in another scenario's section would otherwise show only when that scenario's turn came.
+    rules_flags = {"benchmark": settings.benchmark, "round": settings.round}
     for other in _SCENARIOS:
         if other != scenario and any(other in file.values for file in files):
-            _resolve(Choices(assignments=choices.assignments), name, files, other)
+            _resolve(Choices(assignments=choices.assignments, flags=rules_flags), name, files, other)
     return settings
 
 
@@ -80,8 +82,8 @@ def _resolve(choices: Choices, name: str, files: list[_Layer], scenario: Scenari
         lower += _for_scenario(file, scenario)
     upper = [layer for text in choices.assignments for layer in _for_scenario(_assignment(text), scenario)]
     upper += [_Layer(f"--{key}", {key: value}) for key, value in choices.flags.items() if value is not None]
+    rules, benchmark = _rules(_merged(lower + upper))
     if choices.user_conf is not None:
-        rules = load_round(str(_merged(lower + upper).get("round", DEFAULT_ROUND)))
         for line, key, value in read_user_conf(choices.user_conf, scenario, rules):
             lower.append(_Layer(f"{choices.user_conf}, line {line}", nest(key, value)))
     layers = lower + upper
@@ -89,7 +91,15 @@ def _resolve(choices: Choices, name: str, files: list[_Layer], scenario: Scenari
     def source_of(key: str) -> str:
         return next((layer.source for layer in reversed(layers) if _sets(layer.values, key)), choices.system)
 
-    return validate(Settings, {**_merged(layers), "system": name, "scenario": scenario}, source_of)
+    chosen = {"system": name, "scenario": scenario, "benchmark": benchmark, "round": rules.round.name}
+    return validate(Settings, _merged(layers) | chosen, source_of)
+
+
+def _rules(values: Mapping[str, Any]) -> tuple[Rules, str]:
+    """With the name or path by which the benchmark can be loaded again, from any folder."""
+    round_name, benchmark = (str(values.get(key) or "") for key in ("round", "benchmark"))
+    rules = load_rules(round_name, benchmark)
+    return rules, str(Path(benchmark).expanduser().absolute()) if is_own_file(benchmark) else rules.benchmark.name
 
 
 def _merged(layers: list[_Layer]) -> dict[str, Any]:

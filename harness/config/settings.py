@@ -8,6 +8,7 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 
 from harness.base.schema import Strict
 from harness.config.ranges import TuneSettings
+from harness.rules.benchmarks import DEFAULT_BENCHMARK, Rules, load_rules
 from harness.rules.rounds import DEFAULT_ROUND, Scenario
 
 # LoadGen builds its whole schedule before it starts, so a slip in either would exhaust memory.
@@ -135,6 +136,7 @@ class Settings(Strict):
     system: str
     scenario: Scenario
     description: str = ""
+    benchmark: str = DEFAULT_BENCHMARK
     round: str = DEFAULT_ROUND
     model: str | None = None
     dataset: str = "sample"
@@ -152,7 +154,6 @@ class Settings(Strict):
     ceiling: CeilingSettings = CeilingSettings()
     tune: TuneSettings = TuneSettings()
 
-    @field_validator("round", mode="before")
-    @classmethod
-    def _accept_a_bare_number(cls, name: Any) -> Any:
-        return f"v{name}" if isinstance(name, float) else name
+    @property
+    def rules(self) -> Rules:
+        return load_rules(self.round, self.benchmark)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from harness.base.errors import InputError, suggest
 from harness.base.files import read_text
-from harness.rules.rounds import Round, Scenario
+from harness.rules.benchmarks import Benchmark, Rules, benchmark_called
+from harness.rules.rounds import Scenario
 
 _SETTINGS = {
     "target_qps": "qps",
@@ -35,9 +36,9 @@ class _Entry:
     precedence: int
 
 
-def read_user_conf(path: Path, scenario: Scenario, rules: Round) -> list[tuple[int, str, int | float]]:
+def read_user_conf(path: Path, scenario: Scenario, rules: Rules) -> list[tuple[int, str, int | float]]:
     """The settings that the file gives for this scenario: line number, dotted key and value."""
-    fixed = _fixed_values(rules)
+    fixed, benchmark = _fixed_values(rules), rules.benchmark
     entries: dict[tuple[str, int], _Entry] = {}
     other_models = set()
     content = read_text(path)
@@ -56,9 +57,9 @@ def read_user_conf(path: Path, scenario: Scenario, rules: Round) -> list[tuple[i
             hint = suggest(scenario_name, map(str.title, _SCENARIO_NAMES))
             raise InputError(f"{where}: unknown scenario {match['scenario']}.{hint}")
         model = re.sub(r"-99(\.9)?$", "", model)
-        if model not in ("*", rules.model, f"{rules.model}-interactive"):
-            if re.sub(r"[^a-z0-9]", "", model).startswith("llama2"):
-                raise InputError(f"{where}: unknown model {match['model']}. Did you mean {rules.model}?")
+        if model.removesuffix("-interactive") not in ("*", benchmark.name, benchmark.loadgen_name):
+            if _is_a_slip_for(model, benchmark):
+                raise InputError(f"{where}: unknown model {match['model']}. Did you mean {benchmark.loadgen_name}?")
             other_models.add(match["model"])
             continue
         if key not in _SETTINGS and key not in fixed:
@@ -72,7 +73,7 @@ def read_user_conf(path: Path, scenario: Scenario, rules: Round) -> list[tuple[i
                 raise InputError(f"{where}: {key} is {value} here but {earlier.value} on line {earlier.line}.")
     if other_models and not entries:
         raise InputError(
-            f"{path} sets nothing for {rules.model} {scenario.title()}. "
+            f"{path} sets nothing for {benchmark.loadgen_name} {scenario.title()}. "
             f"Its other lines are for {', '.join(sorted(other_models))}."
         )
 
@@ -80,18 +81,25 @@ def read_user_conf(path: Path, scenario: Scenario, rules: Round) -> list[tuple[i
     for key, entry in winners.items():
         if key in fixed and entry.value not in fixed[key]:
             raise InputError(
-                f"{path}, line {entry.line}: {key} must be {fixed[key][0]} in round {rules.name}, not "
+                f"{path}, line {entry.line}: {key} must be {fixed[key][0]} in round {rules.round.name}, not "
                 f"{entry.value}. Remove the line; --round chooses the seeds and --samples shortens a run."
             )
     return [(entry.line, _SETTINGS[key], entry.value) for key, entry in winners.items() if key in _SETTINGS]
 
 
-def _fixed_values(rules: Round) -> dict[str, tuple[int, ...]]:
+def _is_a_slip_for(model: str, benchmark: Benchmark) -> bool:
+    """Another spelling of its name, or an unknown member of its family."""
+    family, given = (re.sub(r"[^a-z0-9]", "", name) for name in (benchmark.name.partition("-")[0], model))
+    return benchmark.is_called(model) or (given.startswith(family) and benchmark_called(model) is None)
+
+
+def _fixed_values(rules: Rules) -> dict[str, tuple[int, ...]]:
     """Keys that real files carry, with the values that change nothing."""
     return {
-        **{name: (seed,) for name, seed in rules.seeds.model_dump().items()},
-        "performance_sample_count_override": (rules.sample_count, 0),
-        "accuracy_sample_count_override": (rules.sample_count, 0),
+        **{name: (seed,) for name, seed in rules.round.seeds.model_dump().items()},
+        "performance_sample_count_override": (rules.benchmark.sample_count, 0),
+        "performance_sample_count": (rules.benchmark.sample_count, 0),
+        "accuracy_sample_count_override": (rules.benchmark.sample_count, 0),
         "use_token_latencies": (1,),
         "target_latency": (0,),
         "target_latency_percentile": (99,),

@@ -6,7 +6,8 @@ import msgspec
 
 from harness.base.errors import InputError
 from harness.config.settings import MAX_QPS, MAX_SAMPLES, Settings
-from harness.rules.rounds import LatencyLimits, Mode, Round
+from harness.rules.benchmarks import Rules
+from harness.rules.rounds import LatencyLimits, Mode
 
 # LoadGen's own margin on the size of an Offline query, and its floor on Server queries.
 _OFFLINE_SLACK = 1.1
@@ -47,7 +48,7 @@ class LoadgenSpec(msgspec.Struct, frozen=True, kw_only=True):
         return math.ceil(count / self.qsl_size) * self.qsl_size if self.equal_issue else count
 
 
-def limits_in_force(settings: Settings, rules: Round) -> LatencyLimits | None:
+def limits_in_force(settings: Settings, rules: Rules) -> LatencyLimits | None:
     official = rules.limits_for(settings.scenario)
     return official and LatencyLimits(
         ttft_ms=settings.loadgen.ttft_limit_ms or official.ttft_ms,
@@ -56,7 +57,7 @@ def limits_in_force(settings: Settings, rules: Round) -> LatencyLimits | None:
 
 
 def build_spec(
-    settings: Settings, rules: Round, mode: Mode, qsl_size: int, qps: float | None, time_scale: float
+    settings: Settings, rules: Rules, mode: Mode, qsl_size: int, qps: float | None, time_scale: float
 ) -> LoadgenSpec:
     """`time_scale` is how much faster than life a simulated engine runs."""
     overrides, offline = settings.loadgen, settings.scenario == "offline"
@@ -64,9 +65,9 @@ def build_spec(
         min_duration_ms, min_query_count = 0, qsl_size
     else:
         # A small dataset is run once over. By the rules it would repeat for ten minutes, to no purpose.
-        small = qsl_size < rules.sample_count
-        usual_duration_ms = 0 if small else rules.min_duration_ms
-        usual_count = min(qsl_size, rules.sample_count if offline or small else _SERVER_MIN_QUERIES)
+        small = qsl_size < rules.benchmark.sample_count
+        usual_duration_ms = 0 if small else rules.round.min_duration_ms
+        usual_count = min(qsl_size, rules.benchmark.sample_count if offline or small else _SERVER_MIN_QUERIES)
         min_duration_ms = usual_duration_ms if overrides.min_duration_ms is None else overrides.min_duration_ms
         min_query_count = overrides.min_query_count or usual_count
     limits = limits_in_force(settings, rules)
@@ -81,7 +82,7 @@ def build_spec(
         tpot_limit_ms=limits.tpot_ms / time_scale if limits else None,
         equal_issue=overrides.equal_issue,
         coalesce_queries=overrides.coalesce_queries,
-        seeds=rules.seeds.model_dump(),
+        seeds=rules.round.seeds.model_dump(),
     )
     if spec.sample_count > MAX_SAMPLES:
         raise InputError(

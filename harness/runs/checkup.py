@@ -17,7 +17,6 @@ from harness.preflight import checks, host
 from harness.preflight.dataset import describe_dataset
 from harness.preflight.hub import check_access
 from harness.replicas.placement import assign_devices
-from harness.rules.rounds import load_round
 from harness.runs.plan import gpus_per_replica, prepare
 
 
@@ -25,7 +24,7 @@ def examine(choices: Choices, out: Path) -> list[Finding]:
     """Settings that cannot be resolved are bad input; all else is a finding."""
     offline = resolve(choices, "offline")
     findings = _examine(offline)
-    for scenario in load_round(offline.round).limits:
+    for scenario in offline.rules.benchmark.limits:
         raised = {finding.rule for finding in findings if finding.severity == "warning"}
         more = _examine(resolve(choices, scenario))
         findings += [finding for finding in more if finding.severity == "error" or finding.rule not in raised]

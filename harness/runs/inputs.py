@@ -16,7 +16,7 @@ from harness.data.lengths import openorca_lengths, read_lengths
 from harness.data.prompts import LLAMA2_VOCAB_SIZE, draw_rows, prompts_for, synthetic_dataset
 from harness.data.workload import Workload
 from harness.engines.registry import engine_kind
-from harness.rules.rounds import Round
+from harness.rules.benchmarks import Benchmark
 from harness.runs.rehearsal import shape_only_checkpoint
 
 # No prompt in MLPerf's dataset is longer.
@@ -35,8 +35,8 @@ class Inputs:
     absent: list[str]
 
 
-def gather_inputs(settings: Settings, rules: Round, *, dry_run: bool) -> Inputs:
-    max_new_tokens = settings.generation.max_new_tokens or rules.max_new_tokens
+def gather_inputs(settings: Settings, benchmark: Benchmark, *, dry_run: bool) -> Inputs:
+    max_new_tokens = settings.generation.max_new_tokens or benchmark.runner.generation.max_new_tokens
     absent = []
     # The dataset comes first, so that a bad one is refused before a model is downloaded.
     dataset = checkpoint = None
@@ -56,7 +56,7 @@ def gather_inputs(settings: Settings, rules: Round, *, dry_run: bool) -> Inputs:
     vocab_size = checkpoint.vocab_size if checkpoint else None
     if settings.dataset == "synthetic":
         id_range = min(vocab_size or LLAMA2_VOCAB_SIZE, LLAMA2_VOCAB_SIZE)
-        dataset = synthetic_dataset(lengths, id_range) if lengths else _synthetic(rules.sample_count, id_range)
+        dataset = synthetic_dataset(lengths, id_range) if lengths else _synthetic(benchmark.sample_count, id_range)
     if dataset is None or absent:
         return Inputs(checkpoint, dataset, None, _PROMPT_ROOM_TOKENS + max_new_tokens, [], absent)
 
@@ -69,7 +69,7 @@ def gather_inputs(settings: Settings, rules: Round, *, dry_run: bool) -> Inputs:
     if settings.rehearsal:
         answers = (lengths or openorca_lengths(dataset.rows)).answer_tokens
         max_tokens = np.minimum(max_tokens, answers[rows % len(answers)])
-    workload = Workload(prompts.ids, rows, max_tokens, copy_size=min(len(rows), rules.sample_count))
+    workload = Workload(prompts.ids, rows, max_tokens, copy_size=min(len(rows), benchmark.sample_count))
     context_tokens = _context_tokens(workload, dataset, checkpoint, max_new_tokens)
     return Inputs(checkpoint, dataset, workload, context_tokens, [prompts.note] if prompts.note else [], [])
 

@@ -20,7 +20,8 @@ from harness.preflight.checks import check_inputs, check_machine
 from harness.preflight.host import check_disk
 from harness.replicas import placement
 from harness.replicas.messages import Cluster, ReplicaSpec
-from harness.rules.rounds import LatencyLimits, Mode, Round, load_round
+from harness.rules.benchmarks import Benchmark, Rules
+from harness.rules.rounds import LatencyLimits, Mode
 from harness.runs.eligibility import Kind, classify
 from harness.runs.inputs import Inputs, gather_inputs
 
@@ -29,13 +30,17 @@ from harness.runs.inputs import Inputs, gather_inputs
 class RunPlan:
     settings: Settings
     mode: Mode
-    rules: Round
+    rules: Rules
     kind: Kind
     inputs: Inputs
     replicas: list[ReplicaSpec]
     # Why it cannot be submitted, and what else the user should know.
     bars: list[Finding]
     notes: list[Finding]
+
+    @property
+    def benchmark(self) -> Benchmark:
+        return self.rules.benchmark
 
     @property
     def findings(self) -> list[Finding]:
@@ -52,12 +57,12 @@ class RunPlan:
     @property
     def qsl_size(self) -> int:
         dataset = self.inputs.dataset
-        return self.settings.samples or (dataset.rows if dataset else self.rules.sample_count)
+        return self.settings.samples or (dataset.rows if dataset else self.benchmark.sample_count)
 
     @property
     def is_short(self) -> bool:
         """Whether it is cut short on purpose, and so is judged as a trial."""
-        return self.settings.samples is not None or self.qsl_size < self.rules.sample_count
+        return self.settings.samples is not None or self.qsl_size < self.benchmark.sample_count
 
     def loadgen_spec(self, qps: float | None, time_scale: float = 1) -> LoadgenSpec:
         return build_spec(self.settings, self.rules, self.mode, self.qsl_size, qps, time_scale)
@@ -71,13 +76,14 @@ class RunPlan:
             "model": spec.model,
             "options": engine_kind(spec.name).import_module().effective_options(spec),
             "replicas": len(self.replicas),
-            "max_new_tokens": self.settings.generation.max_new_tokens or self.rules.max_new_tokens,
+            "max_new_tokens": self.settings.generation.max_new_tokens
+            or self.benchmark.runner.generation.max_new_tokens,
         }
 
 
 def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = False) -> RunPlan:
     """Raises InputError for anything unusable. A dry run downloads nothing, and reports what is not here."""
-    rules = load_round(settings.round)
+    rules = settings.rules
     rules.limits_for(settings.scenario)
     kind = engine_kind(settings.engine.name)
     if settings.profile and not kind.needs_checkpoint:
@@ -92,7 +98,7 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
             if not dry_run:
                 raise
             unchecked.append(str(error))
-    inputs = gather_inputs(settings, rules, dry_run=dry_run)
+    inputs = gather_inputs(settings, rules.benchmark, dry_run=dry_run)
     engine = _engine_spec(settings, inputs)
     run_kind, bars = classify(settings, rules, inputs)
     kind.import_module().effective_options(engine)

@@ -16,6 +16,7 @@ from harness.base.findings import Finding
 from harness.base.schema import Model, validate
 from harness.data.checkpoint import read_json_object
 from harness.logs.verdict import Figures
+from harness.rules.benchmarks import DEFAULT_BENCHMARK, Benchmark, Rules, load_benchmark
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
 from harness.runs.eligibility import Kind
 from harness.runs.observations import Ceiling, Observations
@@ -58,6 +59,9 @@ class RunRecord(BaseModel):
     scenario: Scenario
     mode: Mode
     round: str
+    benchmark: str = DEFAULT_BENCHMARK
+    # A user's own benchmark travels with its runs.
+    own_benchmark: Benchmark | None = None
     passed: bool = False
     submittable: bool = False
     # Judged as a trial: on errors and the p99 limits, without early stopping.
@@ -79,6 +83,10 @@ class RunRecord(BaseModel):
     checkpoint: CheckpointRecord | None
     engines: list[dict[str, Any]] = Field(default_factory=list)
     versions: dict[str, str]
+
+    @property
+    def rules(self) -> Rules:
+        return (self.own_benchmark or load_benchmark(self.benchmark)).in_round(self.round)
 
     def updated(self, **changes: Any) -> "RunRecord":
         return self.model_copy(update=changes)

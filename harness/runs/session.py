@@ -16,6 +16,7 @@ from harness.data.workload import Workload
 from harness.loadgen.supervise import Trace, run_test
 from harness.replicas.pool import ReplicaPool
 from harness.replicas.warmup import brief_requests, typical_requests
+from harness.rules.benchmarks import is_own_file, load_benchmark
 from harness.runs.ceiling import run_ceiling
 from harness.runs.eligibility import bar
 from harness.runs.folder import write_samples
@@ -169,7 +170,9 @@ def _first_record(plan: RunPlan) -> RunRecord:
         system=settings.system,
         scenario=settings.scenario,
         mode=plan.mode,
-        round=plan.rules.name,
+        round=settings.round,
+        benchmark=plan.benchmark.name,
+        own_benchmark=load_benchmark(settings.benchmark) if is_own_file(settings.benchmark) else None,
         short=plan.is_short,
         limits=plan.limits,
         findings=plan.findings,

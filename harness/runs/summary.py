@@ -30,7 +30,7 @@ KIND_LABELS = {
 def print_plan(console: Console, plan: "RunPlan") -> None:
     settings = plan.settings
     title = f"{settings.scenario.title()} {plan.mode} on {settings.system}"
-    console.print(Text.assemble((title, "bold"), f" ({KIND_LABELS[plan.kind]}, round {plan.rules.name})"))
+    console.print(Text.assemble((title, "bold"), f" ({KIND_LABELS[plan.kind]}, round {settings.round})"))
     if settings.description:
         console.print(settings.description)
     print_findings(console, plan.findings)
