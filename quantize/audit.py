@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.base.findings import Finding
 from harness.data.manifest import QuickAudit
-from quantize.job import Passage, Predictions
+from quantize.messages import Passage, Predictions
 
 # Plain rounding to 4 bits, the worst that works, adds about a tenth to a small model's loss.
 _BROKEN_LOSS_RATIO = 1.3

@@ -1,10 +1,11 @@
 """Quark compiles an extension on import, behind a lock file that PyTorch waits on for ever if its owner is killed."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock
 
 from harness.base.files import cache_folder
 
@@ -15,13 +16,11 @@ def compiling(fallback: Path) -> Iterator[None]:
     folder = cache_folder() / "quark"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        guard = (folder / "guard").open("w")
+        (folder / "guard").touch()
     except OSError:  # a read-only home, as in some containers
         folder = fallback
-        guard = (folder / "guard").open("w")
     os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
-    with guard:
-        fcntl.flock(guard, fcntl.LOCK_EX)
+    with FileLock(folder / "guard"):
         for stale in folder.glob("*/lock"):
             stale.unlink()
         yield

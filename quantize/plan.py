@@ -18,7 +18,7 @@ from harness.preflight.provenance import other_calibration
 from harness.preflight.weights import read_tensors
 from harness.rules.rounds import Round
 from quantize import resources, texts
-from quantize.job import Passage
+from quantize.messages import Passage
 from quantize.recipe import Recipe
 from quantize.workspace import Workspace
 

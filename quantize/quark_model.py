@@ -13,7 +13,7 @@ from harness.base.errors import InputError, first_line
 from harness.base.files import write_text
 from harness.data.checkpoint import read_json_object
 from quantize.audit import input_device
-from quantize.job import Placement
+from quantize.messages import Placement
 from quantize.recipe import Recipe
 
 # vLLM fuses each of these into one matrix with one scale. Given several, it would round the weights a second time.

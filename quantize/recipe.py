@@ -8,10 +8,9 @@ from pydantic import Field, model_validator
 
 from harness.base.errors import InputError, suggest
 from harness.base.files import parse_yaml, read_yaml
-from harness.base.schema import Strict, validate
+from harness.base.schema import Strict, check_format_version, validate
 from harness.engines.onnx_model import Provider
 
-RECIPE_FORMAT_VERSION = 1
 _BUILT_IN = Path(__file__).with_name("recipes")
 _GROUP_SIZES = (128, 64, 32)
 
@@ -87,9 +86,7 @@ def load_recipe(name: str, assignments: Sequence[str] = (), samples: int | None 
     """A built-in recipe or a file, and its name. `assignments` are the `--set key=value` flags."""
     path = _locate(name)
     values = read_yaml(path)
-    version = values.pop("format_version", RECIPE_FORMAT_VERSION)
-    if version != RECIPE_FORMAT_VERSION:
-        raise InputError(f"{path} has format_version {version!r}; this tokenrig reads {RECIPE_FORMAT_VERSION}.")
+    check_format_version(values.pop("format_version", 1), path)
     sources = {}
     for text in assignments:
         key, equals, value = (part.strip() for part in text.partition("="))

@@ -11,7 +11,7 @@ import psutil
 from harness.base.errors import InputError
 from harness.base.folders import format_bytes
 from harness.preflight.weights import Tensor
-from quantize.job import Placement
+from quantize.messages import Placement
 from quantize.recipe import Recipe
 
 _DTYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32"}

@@ -19,7 +19,7 @@ from harness.data.checkpoint import Checkpoint
 from harness.data.manifest import Manifest, Source
 from harness.replicas.child import Child
 from quantize import audit
-from quantize.job import Job, Predictions, Status
+from quantize.messages import Predictions, QuantizeSpec, Status
 from quantize.plan import QuantizePlan
 from quantize.workspace import Workspace
 
@@ -41,7 +41,7 @@ def quantize(plan: QuantizePlan, view: ProgressView) -> Manifest:
             raise InputError(f"Something else has just filled {plan.out}. Run again, or choose another --out.")
         if workspace.checkpoint.exists():
             view.console.print(f"Resuming from the finished export in {workspace.folder}.")
-        job = Job(
+        spec = QuantizeSpec(
             source=str(plan.source.folder),
             source_dtype=plan.source_dtype,
             work_folder=str(workspace.folder),
@@ -51,7 +51,7 @@ def quantize(plan: QuantizePlan, view: ProgressView) -> Manifest:
             passages=plan.passages,
             trust_remote_code=plan.request.trust_remote_code,
         )
-        worker = Child("quantize.worker", msgspec.msgpack.encode(job), workspace.log, _HUGE_PAGES)
+        worker = Child("quantize.worker", msgspec.msgpack.encode(spec), workspace.log, _HUGE_PAGES)
         try:
             _watch(worker, workspace, view)
         finally:

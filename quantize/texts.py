@@ -9,7 +9,7 @@ from harness.data.dataset import Dataset
 from harness.data.manifest import Calibration
 from harness.data.prompts import draw_rows, load_tokenizer, prompts_for
 from harness.data.token_rows import TokenRows
-from quantize.job import Passage
+from quantize.messages import Passage
 from quantize.recipe import Recipe
 
 _ANSWER_TOKENS = 256

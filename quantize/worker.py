@@ -17,16 +17,16 @@ from harness.base.folders import replacing_folder
 from harness.engines import onnx_model
 from quantize import audit
 from quantize.extension_lock import compiling
-from quantize.job import Job, Predictions, Status
+from quantize.messages import Predictions, QuantizeSpec, Status
 from quantize.recipe import Recipe
 from quantize.workspace import Workspace
 
 
 class Worker:
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._recipe = Recipe.model_validate(job.recipe)
-        self._workspace = Workspace(Path(job.work_folder))
+    def __init__(self, spec: QuantizeSpec) -> None:
+        self._spec = spec
+        self._recipe = Recipe.model_validate(spec.recipe)
+        self._workspace = Workspace(Path(spec.work_folder))
         self._status = Status("")
 
     def work(self) -> int:
@@ -44,7 +44,7 @@ class Worker:
             for provider in self._recipe.onnx:
                 if not (folder := onnx_model.folder_in(self._workspace.checkpoint, provider)).exists():
                     self._report(Status(f"Converting for ONNX Runtime ({provider})"))
-                    onnx_model.convert(self._workspace.checkpoint, folder, provider, self._job.trust_remote_code)
+                    onnx_model.convert(self._workspace.checkpoint, folder, provider, self._spec.trust_remote_code)
             self._report(Status(self._status.stage, finished=True))
         except Exception as error:
             traceback.print_exc()
@@ -55,33 +55,35 @@ class Worker:
         return 0
 
     def _quantize(self) -> None:
-        job = self._job
+        spec = self._spec
         self._report(Status("Loading the source model"))
         from quantize import quark_model
 
-        model = quark_model.load_source(Path(job.source), job.placement, job.trust_remote_code)
+        model = quark_model.load_source(Path(spec.source), spec.placement, spec.trust_remote_code)
         predictions = self._predict(model, "Scoring the source model")
         if None in predictions.log_probabilities:
-            raise InputError(f"The logits of {job.source} are not finite before quantizing: its weights are damaged.")
-        stage = "Calibrating" if job.calibration else "Rounding the weights"
+            raise InputError(f"The logits of {spec.source} are not finite before quantizing: its weights are damaged.")
+        stage = "Calibrating" if spec.calibration else "Rounding the weights"
         self._report(Status(stage))
         model = quark_model.calibrate(
-            model, self._recipe, job.calibration, lambda *progress: self._report(Status(stage, *progress))
+            model, self._recipe, spec.calibration, lambda *progress: self._report(Status(stage, *progress))
         )
         self._report(Status("Exporting"))
         with replacing_folder(self._workspace.checkpoint) as folder:
-            quark_model.export(model, Path(job.source), folder, job.source_dtype)
+            quark_model.export(model, Path(spec.source), folder, spec.source_dtype)
             _save(self._workspace.source_predictions, predictions)
 
     def _audit(self) -> None:
         self._report(Status("Loading the checkpoint"))
         from quantize import quark_model
 
-        model = quark_model.load_exported(self._workspace.checkpoint, self._job.placement, self._job.trust_remote_code)
+        model = quark_model.load_exported(
+            self._workspace.checkpoint, self._spec.placement, self._spec.trust_remote_code
+        )
         _save(self._workspace.quantized_predictions, self._predict(model, "Auditing the checkpoint"))
 
     def _predict(self, model: object, stage: str) -> Predictions:
-        passages = self._job.passages
+        passages = self._spec.passages
         return audit.predict(model, passages, lambda done: self._report(Status(stage, done, len(passages), "rows")))
 
     def _report(self, status: Status) -> None:
@@ -110,4 +112,4 @@ def _release_memory() -> None:
 
 
 if __name__ == "__main__":
-    os._exit(Worker(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job)).work())
+    os._exit(Worker(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=QuantizeSpec)).work())

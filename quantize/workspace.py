@@ -1,7 +1,5 @@
 """A hidden folder beside the output, where one process builds it. Finished stages survive a kill."""
 
-import fcntl
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +8,7 @@ from pathlib import Path
 
 from harness.base.errors import Fault, InputError
 from harness.base.files import write_text
+from harness.base.locks import locked
 
 
 @dataclass(frozen=True)
@@ -47,19 +46,8 @@ class Workspace:
 
     @contextmanager
     def claimed(self, identity: str) -> Iterator[None]:
-        """Keeps what an earlier attempt at the same job finished, and clears what another job left."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock = os.open(self.folder / "lock", os.O_CREAT | os.O_WRONLY, 0o644)
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.folder.parent}: {error.strerror}. Choose another --out.") from None
-        try:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(
-                    f"Another `tokenrig quantize` is at work in {self.folder}. Wait for it, or choose another --out."
-                ) from None
+        """Keeps what an earlier attempt with the same identity finished, and clears what any other left."""
+        with locked(self.folder / "lock", "quantize"):
             self._remove("*.partial" if self._identity() == identity else "*")
             self.status.unlink(missing_ok=True)
             write_text(self.folder / "identity", identity)
@@ -71,8 +59,6 @@ class Workspace:
                 raise
             finally:
                 self._remove("*.partial")  # half an export may be tens of gigabytes
-        finally:
-            os.close(lock)
 
     def publish(self, out: Path) -> None:
         try:

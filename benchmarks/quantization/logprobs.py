@@ -63,7 +63,7 @@ def prepare(folder: Path, calibration_file: str) -> None:
     from harness.data.dataset import read_dataset
     from quantize import quark_model
     from quantize.audit import predict
-    from quantize.job import Passage, Placement
+    from quantize.messages import Passage, Placement
 
     answers = read_dataset(calibration_file).references
     assert answers is not None

@@ -11,7 +11,7 @@ STEPS = 16
 _TOP_KERNELS = 12
 _NAME_LENGTH = 120
 # The first match counts: attention kernels are built from matrix libraries, and carry their names too. So do
-# torch.compile's pointwise kernels and reductions, which are named after the product that they feed.
+# torch.compile's pointwise kernels and reductions, which are named after the GEMM that they feed.
 _KINDS = {
     "other": re.compile(r"^triton_(poi|red|per)_|reshape_and_cache|kv_cache_update|rope|rotary", re.I),
     "attention": re.compile(r"attn|attention|flash|fmha|\bmha_|paged|\bpa_|^_(decode|prefill|merge)$", re.I),
@@ -30,7 +30,7 @@ class Kernel:
 class StepProfile:
     device: str
     steps: int
-    # Matrix products, attention, other and idle; together they make the captured span.
+    # GEMMs, attention, other and idle; together they make the captured span.
     time_ms: dict[str, float]
     top_kernels: list[Kernel]
 

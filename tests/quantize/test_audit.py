@@ -8,7 +8,7 @@ from harness.data.checkpoint import find_checkpoint
 from harness.data.manifest import MANIFEST_FILE, read_manifest
 from harness.preflight.provenance import check_provenance
 from quantize import audit
-from quantize.job import Passage, Predictions
+from quantize.messages import Passage, Predictions
 from tests.preflight.fakes import QUARK, llama_tensors, write_checkpoint
 from tests.support import ROOT
 

@@ -14,7 +14,7 @@ from harness.data.manifest import read_manifest
 from harness.data.prompts import draw_rows, prompts_for
 from harness.preflight.scales import check_scales
 from harness.preflight.weights import read_tensors
-from quantize.job import Placement
+from quantize.messages import Placement
 from quantize.recipe import load_recipe
 from quantize.workspace import Workspace
 from tests.support import COMMAND, logged_answers, need, sets, tokenrig, wait_until

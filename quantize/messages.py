@@ -20,7 +20,7 @@ class Passage(msgspec.Struct, frozen=True):
     scored_from: int
 
 
-class Job(msgspec.Struct, frozen=True):
+class QuantizeSpec(msgspec.Struct, frozen=True):
     source: str
     source_dtype: str
     work_folder: str
