@@ -22,7 +22,7 @@ from typing import Any
 
 import yaml
 
-from benchmarks.tuning.virtual import RULES, VirtualRunner
+from benchmarks.tuning.virtual import BENCHMARK, VirtualRunner
 from harness.tuning.ladder import Probe
 from harness.tuning.rate_finder import climb, ladder_under, measure_offline, safe_qps
 
@@ -85,7 +85,7 @@ def row(model: str, seed: object, qps: float, probes: list[Probe], gap: int | No
 
 def search_virtually(model: str, seed: int, budget_s: float = float("inf")) -> tuple[VirtualRunner, float, list[Probe]]:
     scenario, replicas, options = MODELS[model]
-    runner, probes = VirtualRunner(replicas, options, RULES.limits[scenario], seed), list[Probe]()
+    runner, probes = VirtualRunner(replicas, options, BENCHMARK.limits[scenario], seed), list[Probe]()
     ladder = ladder_under(measure_offline(runner, budget_s) or 0, scenario, runner)
     climb(runner, ladder, probes.append, deadline_s=budget_s)
     assert ladder.best is not None
@@ -111,7 +111,7 @@ def through_loadgen(model: str) -> list[dict[str, Any]]:
             found = tokenrig(system, "search")
             probes, qps = [Probe(**probe) for probe in found["probes"]], found["qps"]
             gap = sweep(qps, lambda qps, system=system: tokenrig(system, "run", "server", "--qps", qps)["passed"])
-        rows.append(row(model, round_name, qps, probes, gap, RULES.sample_count / qps))
+        rows.append(row(model, round_name, qps, probes, gap, BENCHMARK.sample_count / qps))
     return rows
 
 

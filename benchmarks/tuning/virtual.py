@@ -19,13 +19,15 @@ from harness.loadgen.messages import Sample
 from harness.loadgen.supervise import Trace
 from harness.replicas.dispatch import Dispatcher
 from harness.replicas.messages import Heartbeat
+from harness.rules.benchmarks import load_rules
 from harness.rules.early_stopping import allowed_over_limit
-from harness.rules.rounds import LatencyLimits, load_round
+from harness.rules.rounds import LatencyLimits
 from harness.tuning.rate_finder import OFFLINE_SAMPLES_A_REPLICA, Outcome, StopWhen
 from harness.tuning.referee import Ruling
 
-RULES = load_round("v6.1")
-_PROMPT_TOKENS = openorca_lengths(RULES.sample_count).prompt_tokens.tolist()
+RULES = load_rules("v6.1", "llama2-70b")
+BENCHMARK = RULES.benchmark
+_PROMPT_TOKENS = openorca_lengths(BENCHMARK.sample_count).prompt_tokens.tolist()
 _WATCH_S = 1
 _allowance = cache(allowed_over_limit)
 
@@ -54,7 +56,7 @@ class VirtualRunner:
         return self._spent_s
 
     def sample_count(self, qps: float) -> int:
-        return math.ceil(qps * RULES.min_duration_ms / 1e3 / RULES.sample_count) * RULES.sample_count
+        return math.ceil(qps * RULES.round.min_duration_ms / 1e3 / BENCHMARK.sample_count) * BENCHMARK.sample_count
 
     def offline(self, stop_when: StopWhen) -> Outcome:
         return Outcome(self._run(math.inf, OFFLINE_SAMPLES_A_REPLICA * self.replicas, stop_when))
@@ -74,8 +76,8 @@ class VirtualRunner:
     def _run(self, qps: float, count: int, stop_when: StopWhen) -> Trace:
         gaps, orders = (np.random.default_rng([self.seed, stream]) for stream in range(2))
         arrivals_s = (gaps.exponential(size=count).cumsum() / qps).tolist()
-        copies = math.ceil(count / RULES.sample_count)
-        rows = np.concatenate([orders.permutation(RULES.sample_count) for _ in range(copies)]).tolist()
+        copies = math.ceil(count / BENCHMARK.sample_count)
+        rows = np.concatenate([orders.permutation(BENCHMARK.sample_count) for _ in range(copies)]).tolist()
         samples = [Sample(n, rows[n], rows[n], _PROMPT_TOKENS[rows[n]], arrivals_s[n]) for n in range(count)]
         with mock.patch.object(simulated, "time", clock := _Clock()):
             return self._serve(samples, clock, stop_when)
@@ -109,7 +111,7 @@ class VirtualRunner:
                 for sample in inboxes[replica]:
                     # The engine takes an answer's length from a hash of the prompt.
                     prompt = [sample.row] + [0] * (sample.prompt_tokens - 1)
-                    engines[replica].add(Request(sample.query, prompt, RULES.max_new_tokens))
+                    engines[replica].add(Request(sample.query, prompt, BENCHMARK.runner.generation.max_new_tokens))
                 inboxes[replica].clear()
                 events = engines[replica].step()
                 heapq.heappush(step_ends, (clock.now_s, replica, events))

@@ -1,19 +1,15 @@
 """Several tests side by side: their figures, their scaling, the settings in which they differ, and all that as CSV."""
 
-import csv
-import io
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from harness.base import text
 from harness.report.published import known_gpu
 from harness.report.result import Result
 from harness.rules.floors import JUDGED
 from harness.runs.diagnosis import RULE_PREFIX
-
-# A spreadsheet would run a cell that begins with one of these.
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF001
 
 
 def summary_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
@@ -69,26 +65,18 @@ def by_value(results: Sequence[Result], values: Sequence[Any]) -> dict[str, list
 
 def to_csv(results: Sequence[Result]) -> str:
     rows, settings = summary_rows(results), differing_settings(results)
-    text = io.StringIO()
-    # With every text in quotes, none spills into a cell of its own where the separator is a semicolon.
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow([*rows[0], *(f"setting:{key}" for key in settings)])
-    for index, row in enumerate(rows):
-        writer.writerow(map(_cell, [*row.values(), *(values[index] for values in settings.values())]))
-    return text.getvalue()
+    lines = [[*row.values(), *(values[index] for values in settings.values())] for index, row in enumerate(rows)]
+    return text.to_csv([[*rows[0], *(f"setting:{key}" for key in settings)], *(map(_cell, line) for line in lines)])
 
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _cell(value: Any) -> str | float:
-    if value is None or type(value) is int:
-        return "" if value is None else value
+def _cell(value: Any) -> str | float | None:
     if isinstance(value, float):
         return float(f"{value:.7g}")
-    text = as_text(value)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r", "\n")) else text
+    return value if value is None or type(value) is int else as_text(value)
 
 
 def _ratio(value: float | None, base: float | None) -> float | None:

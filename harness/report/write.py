@@ -12,6 +12,7 @@ import harness
 from harness.base.console import format_duration
 from harness.base.errors import InputError
 from harness.base.files import write_text
+from harness.base.text import printable
 from harness.report import charts, comparison, margins
 from harness.report.discovery import find_sources
 from harness.report.published import standing_of
@@ -34,7 +35,7 @@ def write_report(paths: Sequence[Path], out: Path | None) -> Written:
     texts = render(results), comparison.to_csv(results)
     page = _page_path(out)
     for path, text in zip((page, page.with_suffix(".csv")), texts, strict=True):
-        write_text(path, text.encode(errors="replace").decode())  # a file's name need not be valid text
+        write_text(path, printable(text))
     return Written(page, page.with_suffix(".csv"), comparison.summary_rows(results))
 
 

@@ -18,7 +18,13 @@ from harness.runs.session import Session
 from harness.tuning.rate_finder import OFFLINE_SAMPLES_A_REPLICA, Outcome, StopWhen
 from harness.tuning.referee import Ruling
 
-_RATE_RULES = ("ttft-limit", "tpot-limit", "early-stopping")
+# The findings that a lower rate can mend.
+_RATE_RULES = {
+    "ttft-limit": "TTFT p99 was {figures.ttft_p99_ms:,.1f} ms, and must be under {limits.ttft_ms:,g} ms",
+    "tpot-limit": "TPOT p99 was {figures.tpot_p99_ms:,.1f} ms, and must be under {limits.tpot_ms:,g} ms",
+    "early-stopping": "early stopping allows fewer of its {figures.sample_count:,} samples over a limit",
+    "queue-growing": "its queue was growing, so a longer test may fail",
+}
 
 
 class TuningView(RunView):
@@ -38,8 +44,8 @@ class LoadgenRunner:
         self.plan, self.limits = plan, plan.limits
         self.replicas, self.time_scale = len(plan.replicas), plan.time_scale
         # No higher than a full-length test could be run at.
-        duration_s = (plan.settings.loadgen.min_duration_ms or plan.rules.min_duration_ms) / 1e3
-        self.max_qps = min(MAX_QPS / plan.time_scale, (MAX_SAMPLES - plan.rules.sample_count) / duration_s)
+        duration_s = (plan.settings.loadgen.min_duration_ms or plan.rules.round.min_duration_ms) / 1e3
+        self.max_qps = min(MAX_QPS / plan.time_scale, (MAX_SAMPLES - plan.benchmark.sample_count) / duration_s)
         self.records: dict[str, RunRecord] = {}
         self._session, self._folder = session, folder
 
@@ -77,8 +83,8 @@ def _ruling(record: RunRecord, folder: Path) -> Ruling:
     for finding in record.findings:
         if finding.severity == "error" and finding.rule not in _RATE_RULES:
             raise Fault(f"The test in {folder} failed for a reason that no rate can mend: {finding.message}")
-    against = (*_RATE_RULES, "queue-growing") if record.short else _RATE_RULES
-    for finding in record.findings:
-        if finding.severity != "info" and finding.rule in against:
-            return Ruling(False, finding.message.partition(" Try ")[0].removesuffix("."))
+    against = {finding.rule for finding in record.findings if finding.severity != "info"}
+    for rule, reason in _RATE_RULES.items():
+        if rule in against and (record.short or rule != "queue-growing"):
+            return Ruling(False, reason.format(figures=record.figures, limits=record.limits))
     return Ruling(True, f"all {record.figures.sample_count or 0:,} samples ran, within the limits")

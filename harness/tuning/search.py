@@ -52,7 +52,7 @@ class Search:
             kind=self._plan.kind,
             system=settings.system,
             scenario=request.scenario,
-            round=self._plan.rules.name,
+            round=self._plan.rules.round.name,
             limits=self._plan.limits,
         )
 

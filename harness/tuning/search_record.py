@@ -6,9 +6,10 @@ from pydantic import BaseModel, Field
 
 from harness.base.files import write_text
 from harness.base.findings import Finding
+from harness.base.schema import read_versioned
 from harness.rules.rounds import LatencyLimits, Scenario
 from harness.runs.eligibility import Kind
-from harness.runs.record import Status, read_versioned
+from harness.runs.record import Status
 from harness.tuning.ladder import Probe
 
 SEARCH_FILE = "search.json"

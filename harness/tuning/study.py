@@ -9,9 +9,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from harness.base.files import write_text
+from harness.base.schema import read_versioned
 from harness.rules.rounds import Scenario
 from harness.runs.eligibility import Kind
-from harness.runs.record import read_versioned
 from harness.tuning.space import Dimension
 
 STUDY_FILE = "study.json"

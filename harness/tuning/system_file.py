@@ -8,6 +8,7 @@ import yaml
 
 from harness.base.files import write_text
 from harness.base.findings import Finding
+from harness.base.text import one_line
 from harness.config.layers import SYSTEM_FORMAT_VERSION, Choices, merge, nest, resolve
 from harness.rules.rounds import Scenario
 from harness.runs.record import without_secrets
@@ -37,7 +38,7 @@ class SystemFile:
         common = _common(list(sections.values()))
         own: Values = {scenario: rest for scenario, values in sections.items() if (rest := _beyond(values, common))}
         document = {"format_version": SYSTEM_FORMAT_VERSION, **common, **own}
-        header = "".join(f"# {line}\n" for line in comment.splitlines())
+        header = "".join(f"# {one_line(line)}\n" for line in comment.splitlines())
         write_text(
             folder / self.name, header + yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=120)
         )

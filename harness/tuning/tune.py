@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.base.errors import Fault, InputError, TokenrigError
+from harness.base.errors import Fault, InputError, TokenrigError, WriteFault
 from harness.base.findings import Finding
 from harness.base.folders import free_bytes
 from harness.base.locks import locked
@@ -162,7 +162,7 @@ class Tuner:
             return
         except TokenrigError as error:
             # A full disk is no fault of these settings.
-            if free_bytes(self.folder) < _MIN_FREE_BYTES or str(error).startswith("Cannot write"):
+            if free_bytes(self.folder) < _MIN_FREE_BYTES or isinstance(error, WriteFault):
                 raise Fault(f"{error} Make room, then run the same command to resume.") from None
             if time.monotonic() >= self._deadline_s:
                 return
