@@ -35,11 +35,16 @@ run:
   dataset:
     name: openorca
     title: OpenORCA
+    calibration_name: calibration
     max_prompt_tokens: 1024
+    # Two BOS and a bare space, which encoding the text again does not give.
+    prompt_start: [1, 1]
+    prompt_end: [29871]
     evaluation:
       file_name: open_orca_gpt4_tokenized_llama.sampled_24576.pkl.gz
       url: https://inference.mlcommons-storage.org/open_orca
       rows: 24576
+      lengths_sha256: 4bcb7c5221285bad7a367f71e677d60382d42d48d692f2d8df72d11bd859ba33
       sha256: [b64e66e54b6267f79eb4f9ccec52d466bab3ac94747ed258c3b0f337ed166fab]
     calibration:
       file_name: open_orca_gpt4_tokenized_llama.calibration_1000.pkl.gz
@@ -47,12 +52,13 @@ run:
       rows: 1000
       sha256: [8d3333d7d2e84ad6f74efa1e954281160827d7833709f510baab7e2193a8dc4a]
       content_sha256: 3568712888e4ae678796a15f5b9ad2453b41c1c7507dcbaa29ef9c9416dc5c24
-  # Prompts: all rows. Answers: 826 real outputs in published TEST06 logs. The two are uncorrelated.
-  # Interpolating gives means of 222.6 and 299.7, against 222.3 and 299.8.
+  # Prompts: all rows; interpolating gives a mean of 222.6, against 222.3. Answers: 826 real ones in published TEST06
+  # logs, scaled from their mean of 299.8 to the reference's over all rows. The two are uncorrelated.
   lengths:
     quantiles: [0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85,
                 0.9, 0.95, 0.97, 0.98, 0.99, 0.993, 1]
     prompt_tokens: [48, 73, 85, 94, 102, 109, 117, 124, 132, 141, 152, 167, 186, 207, 232, 266, 312, 390,
                     519, 614, 652, 687, 791, 837, 1021]
-    answer_tokens: [5, 70, 96, 125, 151, 167, 189, 213, 228, 247, 263, 290, 315, 336, 361, 387, 420, 471,
-                    523, 636, 773, 810, 974, 1012, 1024]
+    answer_tokens:
+      - [5, 69, 94, 123, 148, 164, 186, 209, 224, 243, 258, 285, 309, 330, 355, 380, 413, 463, 514, 625, 759,
+         796, 957, 994, 1024]

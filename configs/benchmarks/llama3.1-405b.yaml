@@ -40,19 +40,30 @@ run:
     title: long-context
     columns: {reference: gt_output, metric: metric}
     max_prompt_tokens: 20000
+    prompt_start: [128000]
     evaluation:
       file_name: mlperf_llama3.1_405b_dataset_8313_processed_fp16_eval.pkl
+      url: https://inference.mlcommons-storage.org/llama3.1_405b
       rows: 8313
       md5: [25d9f2085bbcacb07554cd7f4af303c9]
     calibration:
       file_name: mlperf_llama3.1_405b_calibration_dataset_512_processed_fp16_eval.pkl
+      url: https://inference.mlcommons-storage.org/llama3.1_405b
       rows: 512
       md5: [c5f0b704fc4a94129a7ff2cd2c248932]
-  # All rows, and the reference model's answers. Interpolating gives means of 9,434 and 685.8, against 9,429 and 684.7.
+  # All rows, with the reference model's answers, which are shorter where prompts are long (r = -0.15).
+  # Interpolating gives means of 9,434 and 684.7, against 9,429 and 684.7.
   lengths:
     quantiles: [0, 0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8,
                 0.85, 0.9, 0.95, 0.97, 0.99, 0.997, 1]
     prompt_tokens: [476, 1598, 2783, 3678, 4366, 5122, 5996, 6999, 7964, 8803, 9479, 10112, 10477, 11038, 11373,
                     11731, 12281, 12757, 13366, 14156, 15831, 17185, 18956, 19636, 19988]
-    answer_tokens: [3, 192, 210, 217, 396, 423, 436, 599, 654, 691, 723, 753, 777, 800, 824,
-                    841, 855, 881, 920, 974, 1048, 1088, 1174, 1263, 1830]
+    answer_tokens:
+      - [3, 386, 503, 566, 599, 626, 647, 669, 688, 705, 724, 743, 765, 786, 808, 833, 865, 896, 929, 977, 1045,
+         1081, 1168, 1216, 1318]
+      - [3, 205, 218, 424, 443, 636, 675, 705, 729, 754, 775, 794, 816, 835, 847, 859, 880, 910, 950, 999, 1065,
+         1108, 1193, 1318, 1431]
+      - [3, 191, 205, 210, 213, 217, 223, 409, 419, 425, 431, 641, 736, 777, 801, 825, 839, 850, 861, 913, 1014,
+         1064, 1151, 1216, 1487]
+      - [3, 177, 207, 213, 217, 244, 414, 425, 434, 650, 706, 750, 778, 802, 828, 846, 860, 893, 930, 993, 1060,
+         1116, 1206, 1330, 1830]

@@ -37,13 +37,21 @@ run:
       any other text.\n\nArticle:\n{input}\n\nSummary:"
     # The rules say 2,048, but the file has longer ones.
     max_prompt_tokens: 2540
-    evaluation: {file_name: cnn_eval.json, rows: 13368, md5: [c41c613c17794d117899fdcdeeadbe3c]}
-    calibration: {file_name: cnn_dailymail_calibration.json, rows: 1000, md5: [706268fffad9bc1d93be9b29261116d7]}
+    prompt_start: [128000]
+    evaluation:
+      file_name: cnn_eval.json
+      url: https://inference.mlcommons-storage.org/llama3.1_8b/datasets
+      rows: 13368
+      md5: [c41c613c17794d117899fdcdeeadbe3c]
+    calibration:
+      file_name: cnn_dailymail_calibration.json
+      url: https://inference.mlcommons-storage.org/llama3.1_8b/datasets
+      rows: 1000
+      md5: [706268fffad9bc1d93be9b29261116d7]
   # Prompts: all rows; interpolating gives a mean of 871.7, against 870.7. Published answers all reach the cap.
   lengths:
     quantiles: [0, 0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8,
                 0.85, 0.9, 0.95, 0.97, 0.99, 0.997, 1]
     prompt_tokens: [79, 237, 327, 391, 446, 497, 544, 594, 641, 688, 734, 784, 837, 898, 960, 1025, 1109, 1206,
                     1324, 1479, 1750, 1891, 2118, 2261, 2540]
-    answer_tokens: [128, 128, 128, 128, 128, 128, 128, 128, 128, 128, 128, 128, 128, 128, 128, 128, 128, 128,
-                    128, 128, 128, 128, 128, 128, 128]
+    answer_tokens: [[128]]

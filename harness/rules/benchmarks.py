@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, model_validator
 
 from harness.base.errors import InputError
 from harness.base.files import read_yaml, shipped_file, shipped_names
@@ -83,6 +83,8 @@ class DataFile(Strict):
     sha256: tuple[str, ...] = ()
     md5: tuple[str, ...] = ()
     content_sha256: str | None = None
+    # Of each row's prompt and reference lengths, by which a rebuilt set is known.
+    lengths_sha256: str | None = None
 
 
 class Columns(Strict):
@@ -96,12 +98,17 @@ class Columns(Strict):
 class OfficialDataset(Strict):
     # What --dataset calls it.
     name: str
+    # And its calibration rows, if not NAME_calibration.
+    calibration_name: str | None = None
     title: str
     columns: Columns = Columns()
     # What surrounds the text column in a prompt.
     prompt_template: str = "{input}"
     # No prompt is longer.
     max_prompt_tokens: int
+    # The ids with which every prompt starts and ends.
+    prompt_start: tuple[int, ...] = ()
+    prompt_end: tuple[int, ...] = ()
     evaluation: DataFile
     calibration: DataFile | None = None
 
@@ -111,7 +118,15 @@ class LengthQuantiles(Strict):
 
     quantiles: tuple[float, ...]
     prompt_tokens: tuple[int, ...]
-    answer_tokens: tuple[int, ...]
+    # A list for each equal share of the prompts, from the shortest. A list of one length holds at every quantile.
+    answer_tokens: tuple[tuple[int, ...], ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _has_a_length_at_each_quantile(self) -> Self:
+        for tokens in (self.prompt_tokens, *self.answer_tokens):
+            if len(tokens) not in (1, len(self.quantiles)) or min(tokens) < 1:
+                raise ValueError("each list of lengths needs one positive number, or one for each quantile")
+        return self
 
 
 class Runner(Strict):
