@@ -3,7 +3,8 @@ ARG BASE_IMAGE=vllm/vllm-openai-rocm:v0.35.0
 FROM ${BASE_IMAGE}
 
 COPY . /opt/tokenrig
-RUN python3 /opt/tokenrig/scripts/install_into_image.py data quantize
+RUN python3 /opt/tokenrig/scripts/install_into_image.py data onnx
+RUN python3 -m quantize.environment
 
 # `make docker-run` mounts the current folder here, for data/, checkpoints/ and results/.
 WORKDIR /work

@@ -20,6 +20,8 @@ def compiling(fallback: Path) -> Iterator[None]:
     except OSError:  # a read-only home, as in some containers
         folder = fallback
     os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
+    # vLLM's ROCm image names nine architectures. Unset, Quark compiles only for the GPUs that are here.
+    os.environ.pop("PYTORCH_ROCM_ARCH", None)
     with FileLock(folder / "guard"):
         for stale in folder.glob("*/lock"):
             stale.unlink()

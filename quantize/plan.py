@@ -18,6 +18,7 @@ from harness.preflight.provenance import other_calibration
 from harness.preflight.weights import read_tensors
 from harness.rules.rounds import Round
 from quantize import resources, texts
+from quantize.environment import find_quark
 from quantize.messages import Passage
 from quantize.recipe import Recipe
 from quantize.workspace import Workspace
@@ -72,8 +73,7 @@ def source_of(settings: Settings) -> str:
 
 def prepare(request: Request, *, dry_run: bool = False) -> QuantizePlan:
     """Raises InputError for anything unusable, and for a machine that is too small. A dry run downloads nothing."""
-    for module in ("quark", "accelerate"):
-        require(module, "quantize", "Quantizing")
+    find_quark()
     if request.recipe.onnx:
         require("onnxruntime_genai", "onnx", "Converting for ONNX Runtime (skip it with --set onnx=[])")
     # The dataset comes first, so that a bad one is refused before a model is downloaded.

@@ -8,8 +8,8 @@ venv=$1
 project="$root${2:+[$2]}"
 python=${PYTHON:-python3}
 
-"$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || {
-    echo "tokenrig needs Python 3.11 to 3.13, but $python is $("$python" -V). Try: make PYTHON=python3.12" >&2
+"$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' || {
+    echo "tokenrig needs Python 3.11 to 3.14, but $python is $("$python" -V). Try: make PYTHON=python3.12" >&2
     exit 2
 }
 echo "Installing ${2:-the base packages} into $venv (once; it can take a few minutes)" >&2
@@ -30,4 +30,7 @@ else
     "$venv/bin/pip" install --quiet --no-compile --constraint "$root/constraints.txt" torch uv
     "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" \
         --constraint /dev/stdin --editable "$project" < "$root/constraints.txt"
+fi
+if [[ ${2:-} =~ quantize|test ]] && "$venv/bin/python" -c 'import sys; sys.exit(sys.version_info < (3, 14))'; then
+    "$venv/bin/python" -m quantize.environment
 fi
