@@ -7,6 +7,7 @@ import tomllib
 
 import pytest
 
+from quantize.environment import REQUIREMENTS
 from tests.support import ROOT
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
@@ -41,6 +42,8 @@ def test_the_build_context_has_all_that_the_wheel_needs():
 
     assert needed <= set(re.findall(r"^!(.*)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
     assert set(extras) <= project["project"]["optional-dependencies"].keys()
+    quantize_extra = {text.partition(";")[0] for text in project["project"]["optional-dependencies"]["quantize"]}
+    assert quantize_extra == {"tokenrig[onnx]", *REQUIREMENTS}
 
 
 @pytest.mark.parametrize(("torch_after", "problem"), [("2.13.0+rocm", None), ("2.14.0", "replaced {'torch'")])
