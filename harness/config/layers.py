@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from harness.base.errors import InputError
 from harness.base.files import SHIPPED, parse_yaml, read_yaml, shipped_file
-from harness.base.schema import validate
+from harness.base.schema import check_format_version, validate
 from harness.config.settings import Settings
 from harness.config.user_conf import read_user_conf
 from harness.rules.benchmarks import Rules, is_own_file, load_rules
@@ -144,11 +144,7 @@ def _system_files(system: str) -> tuple[str, list[_Layer]]:
     while path.resolve() not in seen:
         seen.add(path.resolve())
         values = read_yaml(path)
-        version = values.pop("format_version", SYSTEM_FORMAT_VERSION)
-        if str(version) != str(SYSTEM_FORMAT_VERSION):
-            raise InputError(
-                f"{path} has format_version {version!r}; this tokenrig reads {SYSTEM_FORMAT_VERSION}. Upgrade it."
-            )
+        check_format_version(values.pop("format_version", 1), path, SYSTEM_FORMAT_VERSION)
         base = values.pop("extends", None)
         files.insert(0, _Layer(str(path), values))
         if base is None:

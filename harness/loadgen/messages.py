@@ -7,7 +7,7 @@ from harness.replicas.dispatch import Order
 from harness.replicas.messages import Address
 
 
-class Job(msgspec.Struct, kw_only=True):
+class SutConfig(msgspec.Struct, kw_only=True):
     test: int
     spec: LoadgenSpec
     log_folder: str

@@ -11,7 +11,7 @@ import msgspec
 import zmq
 
 from harness.base.errors import first_line
-from harness.loadgen.messages import Crashed, Job
+from harness.loadgen.messages import Crashed, SutConfig
 from harness.loadgen.spec import LoadgenSpec
 from harness.loadgen.sut import Sut
 from harness.replicas import gc_control, messages
@@ -44,31 +44,31 @@ def native_settings(spec: LoadgenSpec) -> Any:
     return settings
 
 
-def run_loadgen(job: Job, sut: Sut) -> None:
+def run_loadgen(config: SutConfig, sut: Sut) -> None:
     log_settings = mlperf_loadgen.LogSettings()
-    log_settings.log_output.outdir = job.log_folder
+    log_settings.log_output.outdir = config.log_folder
     log_settings.log_output.copy_summary_to_stdout = False
     log_settings.enable_trace = False
-    size = job.spec.qsl_size
+    size = config.spec.qsl_size
     mlperf_loadgen.StartTestWithLogSettings(
         mlperf_loadgen.ConstructSUT(sut.issue, lambda: None),
         mlperf_loadgen.ConstructQSL(size, size, lambda _: None, lambda _: None),
-        native_settings(job.spec),
+        native_settings(config.spec),
         log_settings,
         # Always given, even if empty: by default LoadGen obeys any audit.config in the working directory.
-        job.audit_config,
+        config.audit_config,
     )
     sut.finish()
 
 
 def main() -> None:
-    job = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job)
+    config = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=SutConfig)
     context = zmq.Context()
-    supervisor = messages.connect(context, job.supervisor)
-    sockets = [messages.connect(context, address) for address in job.replicas]
+    supervisor = messages.connect(context, config.supervisor)
+    sockets = [messages.connect(context, address) for address in config.replicas]
     for socket in sockets:
-        socket.send(messages.encode(messages.Begin(job.test)))
-    sut = Sut(job, sockets, lambda progress: supervisor.send(messages.encode(progress)))
+        socket.send(messages.encode(messages.Begin(config.test)))
+    sut = Sut(config, sockets, lambda progress: supervisor.send(messages.encode(progress)))
     for socket in sockets:
         socket.recv()  # the supervisor keeps the deadline
     gc_control.pause()
@@ -77,7 +77,7 @@ def main() -> None:
 
     status = 0
     try:
-        threading.Thread(target=run_loadgen, args=(job, sut), daemon=True).start()
+        threading.Thread(target=run_loadgen, args=(config, sut), daemon=True).start()
         sut.serve()
     except Exception as error:
         traceback.print_exc()

@@ -11,7 +11,7 @@ from harness.base.errors import Fault
 from harness.base.files import write_text
 from harness.config.settings import DispatchSettings
 from harness.data.workload import Workload
-from harness.loadgen.messages import Crashed, Job, Progress, Sample, decode_report
+from harness.loadgen.messages import Crashed, Progress, Sample, SutConfig, decode_report
 from harness.loadgen.spec import TEST06_AUDIT_CONFIG, LoadgenSpec
 from harness.replicas import messages
 from harness.replicas.child import Child
@@ -52,10 +52,10 @@ def run_test(
     """
     test = pool.next_test()
     address = Address(f"ipc://{pool.socket_folder}/test-{test}")
-    job = _job(pool, test, address, spec, workload, dispatch, folder)
+    config = _sut_config(pool, test, address, spec, workload, dispatch, folder)
     with messages.open_socket(pool.context, zmq.DEALER) as socket:
         socket.bind(address.endpoint)
-        child = Child("harness.loadgen.process", messages.encode(job), folder / "loadgen.log")
+        child = Child("harness.loadgen.process", messages.encode(config), folder / "loadgen.log")
         pool.poller.register(socket, zmq.POLLIN)
         try:
             reason = _watch(pool, child, socket, trace, watch)
@@ -66,7 +66,7 @@ def run_test(
     return reason
 
 
-def _job(
+def _sut_config(
     pool: ReplicaPool,
     test: int,
     supervisor: Address,
@@ -74,12 +74,12 @@ def _job(
     workload: Workload,
     dispatch: DispatchSettings,
     folder: Path,
-) -> Job:
+) -> SutConfig:
     audit_config = ""
     if spec.mode == "test06":
         audit_config = str(folder.absolute() / "audit.config")
         write_text(Path(audit_config), TEST06_AUDIT_CONFIG)
-    return Job(
+    return SutConfig(
         test=test,
         spec=spec,
         log_folder=str(folder.absolute()),

@@ -14,7 +14,7 @@ import zmq
 
 from harness.data.token_rows import TOKEN_DTYPE, TokenRows
 from harness.engines.protocol import Event, Finished, FirstToken, Request
-from harness.loadgen.messages import Job, Progress, Sample
+from harness.loadgen.messages import Progress, Sample, SutConfig
 from harness.replicas import messages
 from harness.replicas.dispatch import Dispatcher, reorder
 from harness.replicas.messages import Socket
@@ -27,15 +27,17 @@ _REQUESTS_A_MESSAGE = 256
 class Sut:
     """`issue` runs on LoadGen's thread and only enqueues. All else runs on the thread that calls `serve`."""
 
-    def __init__(self, job: Job, sockets: Sequence[Socket], report: Callable[[Progress], None]) -> None:
-        self._job = job
+    def __init__(self, config: SutConfig, sockets: Sequence[Socket], report: Callable[[Progress], None]) -> None:
+        self._config = config
         self._sockets = sockets
         self._report = report
-        self._prompts = TokenRows(np.frombuffer(job.prompt_ids, TOKEN_DTYPE), np.frombuffer(job.prompt_offsets, "<i8"))
+        self._prompts = TokenRows(
+            np.frombuffer(config.prompt_ids, TOKEN_DTYPE), np.frombuffer(config.prompt_offsets, "<i8")
+        )
         self._prompt_tokens: list[int] = self._prompts.lengths.tolist()
-        self._rows: list[int] = np.frombuffer(job.rows, "<i8").tolist()
-        self._max_tokens: list[int] = np.frombuffer(job.max_tokens, "<i8").tolist()
-        self._dispatcher = Dispatcher(len(sockets), job.backlog_tokens if job.spec.offline else None)
+        self._rows: list[int] = np.frombuffer(config.rows, "<i8").tolist()
+        self._max_tokens: list[int] = np.frombuffer(config.max_tokens, "<i8").tolist()
+        self._dispatcher = Dispatcher(len(sockets), config.backlog_tokens if config.spec.offline else None)
         self._issued: deque[tuple[float, Sequence[Any]] | None] = deque()
         self._wake_reader, self._wake_writer = os.pipe()
         # By query number, since sample indices repeat and LoadGen's ids are raw pointers.
@@ -91,8 +93,8 @@ class Sut:
                 lengths.append(self._prompt_tokens[row])
                 self._open[number] = (query.id, Sample(number, index, row, lengths[-1], issued_s - self._start_s))
             self._progress.issued += len(queries)
-            order = self._job.order if self._job.spec.offline else "issued"
-            for position in reorder(lengths, order, self._job.copy_size):
+            order = self._config.order if self._config.spec.offline else "issued"
+            for position in reorder(lengths, order, self._config.copy_size):
                 self._dispatcher.add(first + position, lengths[position])
 
     def _dispatch(self) -> None:
@@ -104,11 +106,11 @@ class Sut:
                     sample = self._open[number][1]
                     sample.replica, sample.dispatched_s = replica, now_s
                     requests.append(Request(number, self._prompts[sample.row], self._max_tokens[sample.qsl_index]))
-                self._sockets[replica].send(messages.encode(messages.Work(self._job.test, requests)))
+                self._sockets[replica].send(messages.encode(messages.Work(self._config.test, requests)))
 
     def _receive(self, replica: int) -> None:
         reply = messages.decode_reply(self._sockets[replica].recv())
-        if isinstance(reply, messages.Events) and reply.test == self._job.test:
+        if isinstance(reply, messages.Events) and reply.test == self._config.test:
             self._settle(replica, reply.events)
 
     def _settle(self, replica: int, events: list[Event]) -> None:
@@ -116,12 +118,12 @@ class Sut:
         now_s = self._now_s()
         first_tokens = [event for event in events if isinstance(event, FirstToken)]
         answers = [event for event in events if isinstance(event, Finished)]
-        if first_tokens and not self._job.spec.offline:
+        if first_tokens and not self._config.spec.offline:
             self._complete(mlperf_loadgen.FirstTokenComplete, [(event.id, [event.token]) for event in first_tokens])
         if answers:
             self._complete(mlperf_loadgen.QuerySamplesComplete, [(event.id, event.tokens) for event in answers])
 
-        progress, spec = self._progress, self._job.spec
+        progress, spec = self._progress, self._config.spec
         for first in first_tokens:
             sample = self._open[first.id][1]
             sample.first_token_s, sample.replica_s, sample.prefill_s = now_s, first.replica_s, first.prefill_s

@@ -6,10 +6,10 @@ from harness.base.findings import Finding
 from harness.config.settings import Settings
 from harness.data.dataset import OFFICIAL_SHA256
 from harness.data.manifest import read_manifest
-from harness.loadgen.spec import limits_in_force
 from harness.preflight.provenance import other_calibration
 from harness.rules.benchmarks import Rules
 from harness.runs.inputs import Inputs
+from harness.runs.pacing import limits_in_force
 
 Kind = Literal["full", "trial", "rehearsal", "simulated"]
 

@@ -13,7 +13,7 @@ from harness.config.settings import Settings
 from harness.data.prompts import LLAMA2_EOS_ID
 from harness.engines.protocol import EngineSpec
 from harness.engines.registry import engine_kind
-from harness.loadgen.spec import LoadgenSpec, build_spec, limits_in_force
+from harness.loadgen.spec import LoadgenSpec
 from harness.planning.gpu import load_gpu
 from harness.planning.shape import load_shape
 from harness.preflight.checks import check_inputs, check_machine
@@ -24,6 +24,7 @@ from harness.rules.benchmarks import Benchmark, Rules
 from harness.rules.rounds import LatencyLimits, Mode
 from harness.runs.eligibility import Kind, classify
 from harness.runs.inputs import Inputs, gather_inputs
+from harness.runs.pacing import build_spec, limits_in_force
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ def _engine_spec(settings: Settings, inputs: Inputs) -> EngineSpec:
         raise InputError(f"{checkpoint.folder} names no eos_token_id, so no answer would end before the cap.")
     return EngineSpec(
         name=engine.name,
+        benchmark=settings.benchmark,
         model=str(checkpoint.folder) if checkpoint else settings.model,
         options=engine.options,
         env=engine.env,

@@ -10,11 +10,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 import harness
-from harness.base.errors import InputError
 from harness.base.files import write_text
 from harness.base.findings import Finding
-from harness.base.schema import Model, validate
-from harness.data.checkpoint import read_json_object
+from harness.base.schema import read_versioned
 from harness.logs.verdict import Figures
 from harness.rules.benchmarks import DEFAULT_BENCHMARK, Benchmark, Rules, load_benchmark
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
@@ -97,13 +95,6 @@ class RunRecord(BaseModel):
 
 def read_record(folder: Path) -> RunRecord:
     return read_versioned(folder / RUN_FILE, RunRecord, RUN_FORMAT_VERSION)
-
-
-def read_versioned(path: Path, model: type[Model], version: int) -> Model:
-    values = read_json_object(path)
-    if values.get("format_version") != version:
-        raise InputError(f"{path} has format_version {values.get('format_version')!r}; this tokenrig reads {version}.")
-    return validate(model, values, path)
 
 
 def now() -> datetime:

@@ -4,9 +4,9 @@ import hashlib
 import json
 from pathlib import Path
 
-from harness.base.files import cache_folder, read_yaml, shipped_file, write_text
+from harness.base.files import cache_folder, read_json_object, read_yaml, shipped_file, write_text
 from harness.config.settings import RehearsalSettings
-from harness.data.checkpoint import Checkpoint, read_json_object
+from harness.data.checkpoint import Checkpoint
 
 _LLAMA = {
     "architectures": ["LlamaForCausalLM"],

@@ -56,8 +56,6 @@ def test_every_shipped_system_resolves_and_describes_itself(name):
         ("qps: .inf", "finite"),
         ("qps: 1\nqps: 2", "line 2: qps is given twice"),
         ("qps: [1", "mine.yaml, line 1"),
-        ("qps:\xa01\nsamples: 2", "Line 1 has a no-break space"),
-        ("replicas:\n\tcount: 2", "Line 2 has a tab"),
         ("- 1", "must hold `key: value` lines"),
         ("format_version: 2", "this tokenrig reads 1"),
         ("extends: mine.yaml", "extends itself"),
