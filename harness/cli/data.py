@@ -12,9 +12,10 @@ from harness.cli.output import finish
 
 
 def data(
+    benchmark: options.Benchmark = None,
     dataset: Annotated[str | None, typer.Option(metavar="FILE", help="Verify and convert this copy.")] = None,
     url: Annotated[str | None, typer.Option(help="A mirror of the folder with MLCommons' two files.")] = None,
-    calibration_only: Annotated[bool, typer.Option("--calibration-only", help="Download the 1,000 rows only.")] = False,
+    calibration_only: Annotated[bool, typer.Option("--calibration-only", help="Download only those rows.")] = False,
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Apply the official recipe to OpenOrca.")] = False,
     source: Annotated[
         str | None, typer.Option(metavar="FILE", help="For --rebuild: 1M-GPT4-Augmented.parquet, if not from the hub.")
@@ -24,14 +25,14 @@ def data(
     out: Annotated[Path | None, typer.Option(metavar="DIR", show_default="data", help="Where to write.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Download or rebuild MLPerf's OpenORCA set, or verify a copy, and store it as Parquet."""
+    """Download a benchmark's dataset and calibration rows, or verify a copy, and store them as Parquet."""
     from harness.base.locks import locked
     from harness.base.progress import ProgressView
     from harness.data import acquire
     from harness.data.conversion import finding_for
-    from harness.data.dataset import NAMED_FILES
-    from harness.data.openorca import ROWS
+    from harness.data.dataset import DATA_FOLDER
     from harness.data.rebuild import HUB_SOURCE
+    from harness.rules.benchmarks import load_benchmark
 
     if sum([dataset is not None, url is not None or calibration_only, rebuild]) > 1:
         raise InputError("Choose one way: a download (--url, --calibration-only), --dataset FILE, or --rebuild.")
@@ -39,20 +40,20 @@ def data(
         raise InputError("--source and --samples go with --rebuild.")
     if rebuild and model is None:
         raise InputError("Rebuilding needs Llama 2's tokenizer. Give --model the folder of any Llama 2 checkpoint.")
-    folder = out.expanduser() if out else NAMED_FILES["openorca"].parent
+    chosen, folder = load_benchmark(benchmark), out.expanduser() if out else DATA_FOLDER
     view = ProgressView(make_console(stderr=True))
     with locked(folder / ".lock", "data"):
         if rebuild and model is not None:
-            files = acquire.rebuild_from(HUB_SOURCE if source is None else source, model, samples or ROWS, folder, view)
+            files = acquire.rebuild_from(HUB_SOURCE if source is None else source, chosen, model, samples, folder, view)
         elif dataset is not None:
-            files = acquire.convert_copy(dataset, model, folder)
+            files = acquire.convert_copy(dataset, chosen, model, folder)
         else:
-            names = ["calibration"] if calibration_only else list(acquire.FILE_NAMES)
-            files = acquire.fetch_official(acquire.MLCOMMONS_URL if url is None else url, names, folder, view)
+            files = acquire.fetch_official(chosen, url, folder, view, calibration_only=calibration_only)
     findings = [finding_for(file) for file in files]
     passed = all(file.official for file in files)
     result = {
         "passed": passed,
+        "benchmark": chosen.name,
         "files": [{"path": file.path.absolute(), "rows": file.rows, "official": file.official} for file in files],
         "findings": findings,
     }

@@ -1,54 +1,63 @@
-"""The three ways to get the dataset into a folder: download, convert a copy, or rebuild."""
+"""The three ways to get a dataset into a folder: download, convert a copy, or rebuild."""
 
-import shutil
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from harness.base.errors import InputError
 from harness.base.folders import format_bytes
+from harness.base.progress import ProgressView
 from harness.data import openorca
-from harness.data.conversion import OFFICIAL_HASHES, Stored, already_stored, calibration_rows, store
-from harness.data.dataset import read_dataset
+from harness.data.conversion import Stored, already_stored, calibration_rows, read_copy_of, store
+from harness.data.dataset import official_files, read_dataset
 from harness.data.download import download
 from harness.data.rebuild import rebuild
-
-if TYPE_CHECKING:
-    from harness.base.progress import ProgressView
-
-MLCOMMONS_URL = "https://inference.mlcommons-storage.org/open_orca"
-# The small one first: it shows soonest whether the server can be reached.
-FILE_NAMES = {
-    "calibration": "open_orca_gpt4_tokenized_llama.calibration_1000.pkl.gz",
-    "openorca": "open_orca_gpt4_tokenized_llama.sampled_24576.pkl.gz",
-}
+from harness.rules.benchmarks import Benchmark, DataFile
 
 
-def fetch_official(url: str, names: Sequence[str], folder: Path, view: "ProgressView") -> list[Stored]:
-    """The pickles are kept beside the Parquet files, since the official scorer reads nothing else."""
+def fetch_official(
+    benchmark: Benchmark, mirror: str | None, folder: Path, view: ProgressView, *, calibration_only: bool
+) -> list[Stored]:
+    """MLCommons' files are kept beside the Parquet ones, since the official scorers read nothing else."""
     files = []
-    for name in names:
-        if (stored := already_stored(folder, name)) is None:
-            path = folder / FILE_NAMES[name]
+    for name, file in official_files(benchmark).items():
+        if calibration_only and name != "calibration":
+            continue
+        if (stored := already_stored(folder, name, benchmark)) is None:
+            path, url = folder / file.file_name, file.url if mirror is None else mirror
+            if url is None:
+                raise InputError(f"{benchmark.name} names no address for {path.name}. Give --url, or --dataset FILE.")
             with view.activity(f"Downloading {path.name}"):
-                address = f"{url.rstrip('/')}/{path.name}"
-                download(address, path, OFFICIAL_HASHES[name], lambda size: view.tick(f", {format_bytes(size)}"))
-            stored = store(read_dataset(str(path)), folder)
+                is_right = partial(_holds, file, benchmark)
+                download(f"{url.rstrip('/')}/{path.name}", path, is_right, lambda n: view.tick(f", {format_bytes(n)}"))
+            stored = store(read_dataset(str(path), benchmark), benchmark, folder)
         files.append(stored)
     return files
 
 
-def convert_copy(name: str, model: str | None, folder: Path) -> list[Stored]:
-    dataset = read_dataset(name)
-    stored = store(dataset, folder, openorca.Llama2Tokenizer(model) if model else None)
-    return [stored, store(calibration_rows(dataset), folder)] if stored.official == "openorca" else [stored]
+def _holds(file: DataFile, benchmark: Benchmark, path: Path) -> bool:
+    return read_copy_of(file, path, benchmark) is not None
 
 
-def rebuild_from(source: str, model: str, rows: int, folder: Path, view: "ProgressView") -> list[Stored]:
-    tokenizer = openorca.Llama2Tokenizer(model)
-    for abandoned in folder.glob(".rebuild-*"):
-        shutil.rmtree(abandoned)
+def convert_copy(name: str, benchmark: Benchmark, model: str | None, folder: Path) -> list[Stored]:
+    dataset = read_dataset(name, benchmark)
+    has_recipe = openorca.is_recipe_of(benchmark)
+    files = [store(dataset, benchmark, folder, openorca.Llama2Tokenizer(model) if model and has_recipe else None)]
+    if has_recipe and files[0].official == benchmark.runner.dataset.name:
+        files.append(store(calibration_rows(dataset, benchmark), benchmark, folder))
+    return files
+
+
+def rebuild_from(
+    source: str, benchmark: Benchmark, model: str, rows: int | None, folder: Path, view: ProgressView
+) -> list[Stored]:
+    if not openorca.is_recipe_of(benchmark):
+        raise InputError(f"Only OpenORCA can be rebuilt. For {benchmark.name}, download it, or give --dataset FILE.")
+    tokenizer, rows = openorca.Llama2Tokenizer(model), rows or benchmark.runner.dataset.evaluation.rows
     with view.activity(f"Filtering {source}"):
         dataset = rebuild(
             source, tokenizer, rows, folder, lambda done, total: view.tick(f", {done:,} of {total:,} rows")
         )
-    return [store(dataset, folder, tokenizer), store(calibration_rows(dataset), folder)]
+    return [
+        store(dataset, benchmark, folder, tokenizer),
+        store(calibration_rows(dataset, benchmark), benchmark, folder),
+    ]

@@ -3,20 +3,23 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from harness.base.errors import InputError, first_line
-from harness.base.files import read_text, read_yaml, shipped_file
+from harness.base.files import MAX_JSON_BYTES, read_bytes, read_yaml, shipped_file
+from harness.base.files import read_json_object as read_json_object
+from harness.data.manifest import MANIFEST_FILE
+from harness.rules.benchmarks import Benchmark, load_benchmark
 
-_LLAMA2_TOKENIZER_SHA256 = "9e556afd44213b6bd1be2b850ebbbd98f5481437a8021afaf58ee7fb1818d347"
-_LLAMA2_PIECES = {"▁[": 518, "INST": 25580, "▁": 29871}
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HUB_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja"]
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".onnx", ".data")
-_MAX_JSON_BYTES = 128 << 20
+# Beside config.json, these set the EOS ids, the sampling, the tokenizer, the shards and any code of the model's.
+_SETTINGS_FILES = ("*.json", "*.model", "*.tiktoken", "*.jinja", "*.py", "merges.txt", "vocab.txt")
 _SAMPLED_BYTES = 16 << 10
 
 
@@ -50,15 +53,21 @@ class Checkpoint:
         return (ids,) if isinstance(ids, int) else tuple(ids or ())
 
     @property
-    def has_llama2_tokenizer(self) -> bool:
-        """Whether the dataset's stored ids mean to this model what they mean to Llama 2."""
-        if (self.config.get("model_type"), self.vocab_size) != ("llama", 32000):
+    def has_llama2_tokenizer(self) -> bool:  # SHIM
+        return self.has_tokenizer_of(load_benchmark())
+
+    def has_tokenizer_of(self, benchmark: Benchmark) -> bool:
+        """Whether the ids in the benchmark's dataset mean to this model what they mean to the benchmark's."""
+        vocabulary, model_type = benchmark.runner.vocabulary, benchmark.runner.model.config.get("model_type", "llama")
+        # Scoring takes a folder with a tokenizer alone.
+        has_config = (self.folder / "config.json").exists()
+        if has_config and (self.config.get("model_type"), self.vocab_size) != (model_type, vocabulary.size):
             return False
         fast, slow = self.folder / "tokenizer.json", self.folder / "tokenizer.model"
         if fast.exists():
-            vocabulary = read_json_object(fast).get("model", {}).get("vocab")
-            return isinstance(vocabulary, dict) and _LLAMA2_PIECES.items() <= vocabulary.items()
-        return not slow.exists() or hashlib.sha256(slow.read_bytes()).hexdigest() == _LLAMA2_TOKENIZER_SHA256
+            pieces = read_json_object(fast).get("model", {}).get("vocab")
+            return isinstance(pieces, dict) and vocabulary.pieces.items() <= pieces.items()
+        return _sha256(slow) == vocabulary.tokenizer_sha256 if slow.exists() else has_config
 
     def has_shape_of(self, model: str) -> bool:
         shape = read_yaml(shipped_file("models", model))
@@ -89,6 +98,24 @@ class Checkpoint:
                     file.seek(start)
                     digest.update(file.read(_SAMPLED_BYTES))
         return digest.hexdigest()
+
+    @cached_property
+    def files_sha256(self) -> dict[str, str]:
+        """The rest of its identity: each file that decides its answers and that `fingerprint` leaves out."""
+        paths = {path for pattern in _SETTINGS_FILES for path in self.folder.glob(pattern) if path.is_file()}
+        left_out = ("config.json", MANIFEST_FILE)
+        return {path.name: _sha256(path) for path in sorted(paths) if path.name not in left_out and path.name[0] != "."}
+
+
+def changed_files(ours: Mapping[str, str] | None, theirs: Mapping[str, str] | None) -> list[str]:
+    """Between two `files_sha256`. An older record has None, and is compared by its fingerprint alone."""
+    if ours is None or theirs is None:
+        return []
+    return sorted({name for name, _ in ours.items() ^ theirs.items()})
+
+
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(read_bytes(path, MAX_JSON_BYTES)).hexdigest()
 
 
 def find_checkpoint(name: str, *, download: bool = True) -> Checkpoint:
@@ -141,27 +168,19 @@ def _is_complete(folder: Path) -> bool:
     return has_tokenizer and all((folder / name).exists() for name in {"config.json", *weights})
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
-    try:
-        value = json.loads(read_text(path, _MAX_JSON_BYTES))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {first_line(error)}.") from None
-    if not isinstance(value, dict):
-        raise InputError(f"{path} must hold a JSON object.")
-    return value
-
-
 def read_safetensors_header(path: Path) -> tuple[dict[str, dict[str, Any]], int]:
     """Each tensor's dtype, shape and data_offsets, and the position in the file that those count from."""
+    from huggingface_hub import parse_local_safetensors_file_metadata
+
     try:
+        parsed = parse_local_safetensors_file_metadata(path).tensors
         with path.open("rb") as file:
-            header_bytes = int.from_bytes(file.read(8), "little")
-            tensors = json.loads(file.read(min(header_bytes, _MAX_JSON_BYTES)))
-        tensors.pop("__metadata__", None)
-        end = max((tensor["data_offsets"][1] for tensor in tensors.values()), default=0)
-        missing_bytes = 8 + header_bytes + end - path.stat().st_size
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            data_start = 8 + int.from_bytes(file.read(8), "little")
+        end = max((tensor.data_offsets[1] for tensor in parsed.values()), default=0)
+        missing_bytes = data_start + end - path.stat().st_size
+    except Exception:  # the parser's own errors, and whatever a damaged header leads to
         raise InputError(f"{path} is not a readable safetensors file. Download or copy it again.") from None
     if missing_bytes > 0:
         raise InputError(f"{path} is cut off: {missing_bytes:,} bytes are missing. Download or copy it again.")
-    return tensors, 8 + header_bytes
+    keys = ("dtype", "shape", "data_offsets")
+    return {name: {key: getattr(tensor, key) for key in keys} for name, tensor in parsed.items()}, data_start

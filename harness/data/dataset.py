@@ -1,4 +1,4 @@
-"""A dataset in OpenORCA's columns, from any supported file."""
+"""A benchmark's prompts and references, from any supported file."""
 
 import gzip
 import hashlib
@@ -6,10 +6,10 @@ import io
 import json
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,23 +18,20 @@ from harness.base.files import decode_text, read_bytes
 from harness.data import tables
 from harness.data.tables import MAX_DATASET_BYTES
 from harness.data.token_rows import TokenRows
+from harness.rules.benchmarks import Benchmark, Columns, DataFile, OfficialDataset, all_benchmarks, load_benchmark
 
-# Of MLCommons' pickles, unpacked.
-OFFICIAL_SHA256 = "b64e66e54b6267f79eb4f9ccec52d466bab3ac94747ed258c3b0f337ed166fab"
-CALIBRATION_SHA256 = "8d3333d7d2e84ad6f74efa1e954281160827d7833709f510baab7e2193a8dc4a"
-
-# Names that `--dataset` takes in place of a path.
-NAMED_FILES = {
+OFFICIAL_SHA256 = "b64e66e54b6267f79eb4f9ccec52d466bab3ac94747ed258c3b0f337ed166fab"  # SHIM
+CALIBRATION_SHA256 = "8d3333d7d2e84ad6f74efa1e954281160827d7833709f510baab7e2193a8dc4a"  # SHIM
+NAMED_FILES = {  # SHIM
     "sample": Path(__file__).with_name("sample.jsonl"),
     "openorca": Path("data/openorca.parquet"),
     "calibration": Path("data/calibration.parquet"),
 }
+DATA_FOLDER = Path("data")
 # Parquet metadata by which a converted copy keeps the identity of its source, while its rows are unchanged.
-SOURCE_KEY = b"tokenrig.source_sha256"
-CONTENT_KEY = b"tokenrig.content_sha256"
+METADATA_KEYS = {name: f"tokenrig.{name}".encode() for name in ("source_sha256", "source_md5", "content_sha256")}
 
-_PROMPT_COLUMNS = ("tok_input", "question", "input")
-_LLAMA2_PROMPT = re.compile(r"<s>\[INST\] (?:<<SYS>>\n(.*?)\n<</SYS>>\n\n)?(.*) \[/INST\]", re.DOTALL)
+_INST_PROMPT = re.compile(r"<s>\[INST\] (?:<<SYS>>\n(.*?)\n<</SYS>>\n\n)?(.*) \[/INST\]", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,69 +41,141 @@ class Dataset:
     name: str
     rows: int
     file_sha256: str | None = None
-    llama2_ids: TokenRows | None = None
+    # Of the file that these rows first came in, unpacked. MLCommons publishes MD5s.
+    source_sha256: str | None = None
+    source_md5: str | None = None
+    ids: TokenRows | None = None
     system_prompts: list[str] | None = None
     questions: list[str] | None = None
     references: list[str] | None = None
-    converted_from: tuple[str, str] | None = None
+    # What scores each row, for a benchmark whose rows differ in that.
+    metrics: list[str] | None = None
+
+    @property
+    def llama2_ids(self) -> TokenRows | None:  # SHIM
+        return self.ids
 
     @cached_property
     def content_sha256(self) -> str:
         """The same for the same rows, whatever file format holds them."""
-        digest = hashlib.sha256(json.dumps([self.system_prompts, self.questions, self.references]).encode())
-        if self.llama2_ids is not None:
-            digest.update(self.llama2_ids.offsets.tobytes())
-            digest.update(self.llama2_ids.ids.tobytes())
+        texts = [self.system_prompts, self.questions, self.references, *filter(None, [self.metrics])]
+        digest = hashlib.sha256(json.dumps(texts).encode())
+        if self.ids is not None:
+            digest.update(self.ids.offsets.data)
+            digest.update(self.ids.ids.data)
         return digest.hexdigest()
 
+
+class Hashes(Protocol):
+    """Of a dataset, or of what a record or a manifest keeps of one."""
+
     @property
-    def source_sha256(self) -> str | None:
-        """The hash of the file that these rows first came in; compare it with OFFICIAL_SHA256."""
-        if self.converted_from is not None and self.converted_from[1] == self.content_sha256:
-            return self.converted_from[0]
-        return self.file_sha256
+    def source_sha256(self) -> str | None: ...
+    @property
+    def source_md5(self) -> str | None: ...
+    @property
+    def content_sha256(self) -> str | None: ...
 
 
-def dataset_path(name: str) -> Path:
-    return NAMED_FILES.get(name) or Path(name).expanduser()
+def is_copy_of(rows: Hashes, file: DataFile | None) -> bool:
+    return file is not None and (
+        rows.source_sha256 in file.sha256
+        or rows.source_md5 in file.md5
+        or (file.content_sha256 is not None and rows.content_sha256 == file.content_sha256)
+    )
 
 
-def read_dataset(name: str) -> Dataset:
-    path = dataset_path(name)
+def official_files(benchmark: Benchmark) -> dict[str, DataFile]:
+    """By the names that `--dataset` takes in place of a path. The small one is first."""
+    dataset = benchmark.runner.dataset
+    return ({"calibration": dataset.calibration} if dataset.calibration else {}) | {dataset.name: dataset.evaluation}
+
+
+def stored_name(name: str, benchmark: Benchmark) -> str:
+    dataset = benchmark.runner.dataset
+    calibration = dataset.calibration_name or f"{dataset.name}_calibration"
+    return f"{calibration if name == 'calibration' else name}.parquet"
+
+
+def named_file(name: str, benchmark: Benchmark) -> Path | None:
+    """None where `name` is a path."""
+    if name == "sample":
+        return Path(__file__).with_name("sample.jsonl")
+    if name in official_files(benchmark):
+        return DATA_FOLDER / stored_name(name, benchmark)
+    for other in all_benchmarks():
+        if other.run and name == other.run.dataset.name:
+            raise _of_another_benchmark(name, other, benchmark)
+    return None
+
+
+def read_dataset(name: str, benchmark: Benchmark | None = None) -> Dataset:
+    benchmark = benchmark or load_benchmark()  # SHIM
+    named = named_file(name, benchmark)
+    path = named or Path(name).expanduser()
     if path.is_dir():
         inside = sorted(file.name for file in path.iterdir() if _format_by_name(file))
         hint = f", such as {path / inside[0]}" if inside else ""
         raise InputError(f"The dataset {path} is a folder. Name one file{hint}.")
     if not path.exists():
-        remedy = "Run `tokenrig data` to fetch it, or give" if name in NAMED_FILES else "Give"
-        raise InputError(f"The dataset {path} does not exist. {remedy} --dataset a pickle, Parquet, JSONL or CSV.")
+        remedy = f"Run `tokenrig data --benchmark {benchmark.name}` to fetch it, or give" if named else "Give"
+        raise InputError(f"The dataset {path} does not exist. {remedy} --dataset a pickle, Parquet, JSON or CSV file.")
     status = path.stat()
-    return _read(path.absolute(), status.st_mtime_ns, status.st_size)
+    return _read(path.absolute(), benchmark, status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=2)
-def _read(path: Path, *_version: int) -> Dataset:
+def _read(path: Path, benchmark: Benchmark, *_version: int) -> Dataset:
     data = read_bytes(path, MAX_DATASET_BYTES)
     if data.startswith(b"\x1f\x8b"):
         data = _gunzip(data, path)
-    table = _read_table(data, path)
-    columns = table.columns
-    if not any(name in columns for name in _PROMPT_COLUMNS):
+    names = benchmark.runner.dataset.columns
+    table = _read_table(data, path, names)
+    if not table.first_of(names.ids, "question", names.text):
         raise InputError(
-            f"{path} has no prompts. It needs a column called tok_input (Llama-2 ids), question or input, "
-            f"and has {', '.join(columns)}."
+            f"{path} has no prompts. It needs a column called {names.ids} (token ids), question or {names.text}, "
+            f"and has {', '.join(table.columns)}."
         )
-    system_prompts, questions = _conversations(table)
-    source, content = (table.metadata.get(key, b"").decode() for key in (SOURCE_KEY, CONTENT_KEY))
-    return Dataset(
+    ids = _token_rows(table, names.ids) if names.ids in table.columns else None
+    if ids is not None:
+        _refuse_other_benchmarks(table, ids[0], benchmark)
+    system_prompts, questions = _conversations(table, table.first_of("question", names.text))
+    file_sha256 = hashlib.sha256(data).hexdigest()
+    dataset = Dataset(
         name=str(path),
-        rows=len(next(iter(columns.values()))),
-        file_sha256=hashlib.sha256(data).hexdigest(),
-        llama2_ids=_token_rows(table) if "tok_input" in columns else None,
+        rows=len(next(iter(table.columns.values()))),
+        file_sha256=file_sha256,
+        source_sha256=file_sha256,
+        source_md5=hashlib.md5(data, usedforsecurity=False).hexdigest(),
+        ids=ids,
         system_prompts=system_prompts,
         questions=questions,
-        references=_texts(table, "output" if "output" in columns else "response"),
-        converted_from=(source, content) if source else None,
+        references=_texts(table, table.first_of(names.reference, "output", "response")),
+        metrics=_texts(table, names.metric),
+    )
+    sha256, md5, content = (table.metadata.get(key, b"").decode(errors="replace") for key in METADATA_KEYS.values())
+    if sha256 and content == dataset.content_sha256:
+        return replace(dataset, source_sha256=sha256, source_md5=md5 or None)
+    return dataset
+
+
+def _refuse_other_benchmarks(table: tables.Table, first_prompt: list[int], benchmark: Benchmark) -> None:
+    """The ids that begin a prompt tell tokenizers apart, and the columns tell datasets that share one."""
+
+    def likeness(dataset: OfficialDataset) -> int:
+        if tuple(first_prompt[: len(dataset.prompt_start)]) != dataset.prompt_start:
+            return -1
+        return len({dataset.columns.reference, dataset.columns.metric} & table.columns.keys())
+
+    likeliest = max([benchmark, *filter(lambda b: b.run, all_benchmarks())], key=lambda b: likeness(b.runner.dataset))
+    if likeliest is not benchmark:
+        raise _of_another_benchmark(table.path, likeliest, benchmark)
+
+
+def _of_another_benchmark(name: object, other: Benchmark, benchmark: Benchmark) -> InputError:
+    return InputError(
+        f"{name} is a dataset for {other.name}, and the benchmark is {benchmark.name}. "
+        f"Give --benchmark {other.name}, or --dataset {benchmark.runner.dataset.name}."
     )
 
 
@@ -127,7 +196,7 @@ def _format_by_name(path: Path) -> str | None:
     return match[1] if match else None
 
 
-def _read_table(data: bytes, path: Path) -> tables.Table:
+def _read_table(data: bytes, path: Path, names: Columns) -> tables.Table:
     """Go by the content, since files get renamed; the name only decides what a damaged file was meant to be."""
     named = _format_by_name(path)
     if not data.strip():
@@ -141,13 +210,15 @@ def _read_table(data: bytes, path: Path) -> tables.Table:
     if named in ("pkl", "pickle"):
         return tables.read_pickle(data, path)
     text = decode_text(data, path)
-    if text.lstrip().startswith("{") or named in ("jsonl", "ndjson", "json"):
+    if re.match(r"\s*\[\s*[{\]]", text):
+        return tables.read_json_array(text, path)
+    if re.match(r"\s*{", text) or named in ("jsonl", "ndjson", "json"):
         return tables.read_json_lines(text, path)
-    return tables.read_csv(text, path, known_columns=_PROMPT_COLUMNS)
+    return tables.read_csv(text, path, known_columns=(names.ids, "question", names.text))
 
 
-def _texts(table: tables.Table, name: str) -> list[str] | None:
-    if name not in table.columns:
+def _texts(table: tables.Table, name: str | None) -> list[str] | None:
+    if name is None or name not in table.columns:
         return None
     texts = []
     for row, value in enumerate(table.columns[name]):
@@ -158,9 +229,8 @@ def _texts(table: tables.Table, name: str) -> list[str] | None:
     return texts
 
 
-def _conversations(table: tables.Table) -> tuple[list[str] | None, list[str] | None]:
+def _conversations(table: tables.Table, column: str | None) -> tuple[list[str] | None, list[str] | None]:
     """Each row's system prompt and question, taken out of the formatted `input` if need be."""
-    column = "question" if "question" in table.columns else "input"
     questions = _texts(table, column)
     if questions is None:
         return None, None
@@ -168,18 +238,18 @@ def _conversations(table: tables.Table) -> tuple[list[str] | None, list[str] | N
     for row, text in enumerate(questions):
         if not text.strip():
             raise InputError(f"{table.where(row)}: {column} is empty.")
-        if column == "input" and (match := _LLAMA2_PROMPT.fullmatch(text)):
+        if column != "question" and (match := _INST_PROMPT.fullmatch(text)):
             system_prompts[row], questions[row] = match[1] or "", match[2]
     return system_prompts, questions
 
 
-def _token_rows(table: tables.Table) -> TokenRows:
+def _token_rows(table: tables.Table, column: str) -> TokenRows:
     rows = []
-    for row, value in enumerate(table.columns["tok_input"]):
+    for row, value in enumerate(table.columns[column]):
         ids = _as_ids(value)
         if ids is None:
             raise InputError(
-                f"{table.where(row)}: tok_input must be a list of token ids such as [1, 518, 25580], not {value!r:.60}."
+                f"{table.where(row)}: {column} must be a list of token ids such as [1, 518, 25580], not {value!r:.60}."
             )
         rows.append(ids)
     return TokenRows.from_rows(rows)

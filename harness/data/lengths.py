@@ -1,22 +1,15 @@
-"""Prompt and answer lengths: OpenORCA's built-in quantiles, or a user's table."""
+"""Prompt and answer lengths: a benchmark's quantiles, or a user's table."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from harness.base.errors import InputError
 from harness.base.files import read_text
 from harness.data.tables import read_csv
-
-# Prompts: all 24,576 rows of MLPerf's OpenORCA set. Answers: 826 real Llama-2-70B outputs in published
-# TEST06 logs. The two are uncorrelated. Interpolating gives means of 222.6 and 299.7, against 222.3 and 299.8.
-_QUANTILES = [*(step / 20 for step in range(20)), 0.97, 0.98, 0.99, 0.993, 1]
-_PROMPT_TOKENS = [48, 73, 85, 94, 102, 109, 117, 124, 132, 141, 152, 167, 186, 207, 232, 266, 312, 390, 519,
-                  614, 652, 687, 791, 837, 1021]  # fmt: skip
-_ANSWER_TOKENS = [5, 70, 96, 125, 151, 167, 189, 213, 228, 247, 263, 290, 315, 336, 361, 387, 420, 471, 523,
-                  636, 773, 810, 974, 1012, 1024]  # fmt: skip
+from harness.rules.benchmarks import Benchmark, load_benchmark
 
 _MAX_TABLE_BYTES = 64 << 20
 _MAX_TOKENS = 1_000_000
@@ -34,17 +27,22 @@ class LengthTable:
         return len(self.prompt_tokens)
 
 
-def answer_tokens_at(quantiles: ArrayLike) -> Lengths:
-    return _interpolate(quantiles, _ANSWER_TOKENS)
+def draw_lengths(benchmark: Benchmark, rows: int) -> LengthTable:
+    """Pairs that follow the benchmark's distributions closely, however few, in a fixed random order."""
+    lengths, rng = benchmark.runner.lengths, np.random.default_rng(0)
+
+    def spread(tokens: tuple[int, ...], count: int) -> Lengths:
+        at_each_quantile = np.broadcast_to(tokens, len(lengths.quantiles))
+        return np.rint(np.interp((np.arange(count) + 0.5) / count, lengths.quantiles, at_each_quantile)).astype(int)
+
+    order = rng.permutation(rows)
+    shares = zip(lengths.answer_tokens, np.array_split(order, len(lengths.answer_tokens)), strict=True)
+    answers = np.concatenate([rng.permutation(spread(tokens, len(share))) for tokens, share in shares])
+    return LengthTable(spread(lengths.prompt_tokens, rows)[order], answers[order])
 
 
-def openorca_lengths(rows: int) -> LengthTable:
-    """`rows` pairs that follow both distributions closely, in a fixed random order."""
-    rng = np.random.default_rng(0)
-    quantiles = (np.arange(rows) + 0.5) / rows
-    return LengthTable(
-        rng.permutation(_interpolate(quantiles, _PROMPT_TOKENS)), rng.permutation(answer_tokens_at(quantiles))
-    )
+def openorca_lengths(rows: int) -> LengthTable:  # SHIM
+    return draw_lengths(load_benchmark(), rows)
 
 
 def read_lengths(path: Path) -> LengthTable:
@@ -63,7 +61,3 @@ def read_lengths(path: Path) -> LengthTable:
                 )
         columns.append(np.array([int(text) for text in values], dtype=np.int64))
     return LengthTable(*columns)
-
-
-def _interpolate(quantiles: ArrayLike, tokens: list[int]) -> Lengths:
-    return np.array(np.rint(np.interp(np.asarray(quantiles, dtype=float), _QUANTILES, tokens)), dtype=np.int64)

@@ -6,10 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from harness.base.errors import InputError
 from harness.base.files import write_text
-from harness.base.schema import validate
-from harness.data.checkpoint import read_json_object
+from harness.base.schema import read_versioned
 from harness.data.dataset import CALIBRATION_SHA256
 
 MANIFEST_FILE = "tokenrig_manifest.json"
@@ -30,8 +28,11 @@ class Source(_Stored):
 
 class Calibration(_Stored):
     dataset: str
-    # Of the file that the rows first came in, and of the very token ids that the model was given.
+    # The dataset's, for `is_copy_of`.
     source_sha256: str | None
+    source_md5: str | None = None
+    content_sha256: str | None = None
+    # Of the very token ids that the model was given.
     ids_sha256: str
     dataset_rows: int
     samples: int
@@ -39,7 +40,7 @@ class Calibration(_Stored):
     tokens: int
 
     @property
-    def is_official(self) -> bool:
+    def is_official(self) -> bool:  # SHIM
         """The closed division allows MLPerf's 1,000 calibration rows, or part of them, and nothing else."""
         return self.source_sha256 == CALIBRATION_SHA256
 
@@ -87,12 +88,4 @@ class Manifest(_Stored):
 def read_manifest(folder: Path) -> Manifest | None:
     """None for a checkpoint that `tokenrig quantize` did not make."""
     path = folder / MANIFEST_FILE
-    if not path.exists():
-        return None
-    values = read_json_object(path)
-    if values.get("format_version") != MANIFEST_FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format_version {values.get('format_version')!r}; "
-            f"this tokenrig reads {MANIFEST_FORMAT_VERSION}. Upgrade it."
-        )
-    return validate(Manifest, values, path)
+    return read_versioned(path, Manifest, MANIFEST_FORMAT_VERSION) if path.exists() else None

@@ -9,13 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.base.errors import InputError, first_line
-
-ROWS = 24576
-CALIBRATION_ROWS = 1000
-# `Dataset.content_sha256` of the official calibration rows.
-CALIBRATION_CONTENT_SHA256 = "3568712888e4ae678796a15f5b9ad2453b41c1c7507dcbaa29ef9c9416dc5c24"
-# `lengths_sha256` of the official set.
-LENGTHS_SHA256 = "4bcb7c5221285bad7a367f71e677d60382d42d48d692f2d8df72d11bd859ba33"
+from harness.rules.benchmarks import Benchmark
 
 _BOS_ID = 1
 _SPECIAL_IDS = {"<unk>": 0, "<s>": _BOS_ID, "</s>": 2}
@@ -71,6 +65,11 @@ class Llama2Tokenizer:
         return [[*ids, _ANSWER_START_ID] for ids in self.encode(prompts)]
 
 
+def is_recipe_of(benchmark: Benchmark) -> bool:
+    dataset = benchmark.runner.dataset
+    return dataset.name == "openorca" and dataset.calibration is not None
+
+
 def format_prompt(system_prompt: str, question: str) -> str:
     system = f"<<SYS>>\n{system_prompt}\n<</SYS>>\n\n" if system_prompt else ""
     return f"<s>[INST] {system}{question} [/INST]"
@@ -103,8 +102,8 @@ def draw_evaluation_rows(origins: Sequence[str], count: int) -> list[int]:
     return [rows[index] for _, rows in sorted(positions.items()) for index in _draw(len(rows), share, _SAMPLE_SEED)]
 
 
-def draw_calibration_rows(rows: int) -> list[int]:
-    return _draw(rows, min(rows, CALIBRATION_ROWS), _CALIBRATION_SEED)
+def draw_calibration_rows(rows: int, count: int) -> list[int]:
+    return _draw(rows, min(rows, count), _CALIBRATION_SEED)
 
 
 def lengths_sha256(prompt_tokens: Sequence[int], reference_tokens: Sequence[int]) -> str:

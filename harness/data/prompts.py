@@ -14,11 +14,10 @@ from harness.data.checkpoint import Checkpoint
 from harness.data.dataset import Dataset
 from harness.data.lengths import LengthTable
 from harness.data.token_rows import TokenRows
+from harness.rules.benchmarks import Benchmark, all_benchmarks, load_benchmark
 
-# Ids 0 to 2 are special in Llama 2, whose ids 3 to 258 stand for single bytes.
-FIRST_PLAIN_ID = 3
-LLAMA2_VOCAB_SIZE = 32000
-LLAMA2_EOS_ID = 2
+LLAMA2_VOCAB_SIZE = 32000  # SHIM
+LLAMA2_EOS_ID = 2  # SHIM
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,41 +34,58 @@ def draw_rows(rows: int, samples: int) -> NDArray[np.int64]:
     return np.array(np.concatenate([np.tile(np.arange(rows), copies), spread]), dtype=np.int64)
 
 
-def synthetic_dataset(lengths: LengthTable, vocab_size: int) -> Dataset:
-    """Random prompts of the table's lengths."""
+def synthetic_dataset(lengths: LengthTable, benchmark: Benchmark | int, vocab_size: int | None = None) -> Dataset:
+    """Random prompts of the table's lengths. `vocab_size` is that of the model which gets them."""
+    if isinstance(benchmark, int):  # SHIM
+        benchmark, vocab_size = load_benchmark(), benchmark
+    first, end = benchmark.runner.vocabulary.plain_ids
     total = int(lengths.prompt_tokens.sum())
-    ids = np.random.default_rng(0).integers(FIRST_PLAIN_ID, vocab_size, total, dtype=np.int32)
-    return Dataset(
-        name="synthetic",
-        rows=len(lengths),
-        file_sha256=hashlib.sha256(ids.tobytes()).hexdigest(),
-        llama2_ids=TokenRows.from_lengths(ids, lengths.prompt_tokens),
-    )
+    ids = np.random.default_rng(0).integers(first, min(end, vocab_size or end), total, dtype=np.int32)
+    sha256 = hashlib.sha256(ids.data).hexdigest()
+    return Dataset("synthetic", len(lengths), sha256, sha256, ids=TokenRows.from_lengths(ids, lengths.prompt_tokens))
 
 
 @lru_cache(maxsize=2)
-def prompts_for(dataset: Dataset, checkpoint: Checkpoint | None, trust_remote_code: bool = False) -> Prompts:
+def prompts_for(
+    dataset: Dataset,
+    checkpoint: Checkpoint | None,
+    trust_remote_code: bool = False,
+    *,
+    benchmark: Benchmark | None = None,
+) -> Prompts:
     """`checkpoint` is None where there is no tokenizer: a simulation, a rehearsal or a remote model."""
-    if dataset.llama2_ids is not None and (checkpoint is None or checkpoint.has_llama2_tokenizer):
-        # Decoding and encoding again would lose the second BOS and the deliberate last token.
-        return Prompts(dataset.llama2_ids)
+    benchmark = benchmark or load_benchmark()  # SHIM
+    runner = benchmark.runner
+    if dataset.ids is not None:
+        if checkpoint is None or checkpoint.has_tokenizer_of(benchmark):
+            # Decoding and encoding again would not give the same ids.
+            return Prompts(dataset.ids)
+        refuse_other_benchmarks_tokenizer(checkpoint, benchmark)
     if dataset.questions is None or dataset.system_prompts is None:
         raise InputError(
-            f"{dataset.name} holds only Llama-2 token ids, and the model has another tokenizer. "
-            "Add a question column, or use a Llama-2 model."
+            f"{dataset.name} holds only {runner.vocabulary.name} token ids, and the model has another tokenizer. "
+            f"Add a question column, or use a {runner.vocabulary.name} model."
         )
-    pairs = list(zip(dataset.system_prompts, dataset.questions, strict=True))
+
+    def noted(ids: TokenRows, method: str) -> Prompts:
+        cause = "has no token ids" if dataset.ids is None else f"has ids for {runner.vocabulary.name}'s tokenizer only"
+        return Prompts(ids, Finding.info("prompt-encoding", f"The dataset {cause}; {method}."))
+
+    questions = [runner.dataset.prompt_template.replace("{input}", question) for question in dataset.questions]
+    pairs = list(zip(dataset.system_prompts, questions, strict=True))
     plain_texts = [f"{system}\n\n{question}".lstrip() for system, question in pairs]
     if checkpoint is None:
         # English takes about four bytes a token.
         rows = [np.frombuffer(text.encode(errors="replace")[::4], np.uint8) for text in plain_texts]
-        ids = TokenRows.from_rows([row.astype(np.int32) + FIRST_PLAIN_ID for row in rows])
-        return Prompts(ids, _note(dataset, "there is no tokenizer, so ids stand in for every fourth byte"))
+        ids = TokenRows.from_rows([row.astype(np.int32) + runner.vocabulary.plain_ids[0] for row in rows])
+        return noted(ids, "there is no tokenizer, so ids stand in for every fourth byte")
 
     tokenizer = load_tokenizer(checkpoint, trust_remote_code)
+    if dataset.ids is not None and _spell_out(dataset.ids, dataset.questions, tokenizer):
+        return Prompts(dataset.ids)
     if tokenizer.chat_template is None:
         ids = TokenRows.from_rows(tokenizer(plain_texts)["input_ids"])
-        return Prompts(ids, _note(dataset, f"{checkpoint.name} has no chat template, so it gets plain text"))
+        return noted(ids, f"{checkpoint.name} has no chat template, so it gets plain text")
     chats = [
         [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": question}]
         for system, question in pairs
@@ -78,8 +94,26 @@ def prompts_for(dataset: Dataset, checkpoint: Checkpoint | None, trust_remote_co
         encoded = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=True)
     except Exception as error:  # a template can raise anything, as some do on a system prompt
         raise InputError(f"The chat template of {checkpoint.name} fails: {first_line(error)}") from None
-    note = _note(dataset, f"prompts were made with the chat template of {checkpoint.name}")
-    return Prompts(TokenRows.from_rows(encoded["input_ids"]), note)
+    ids = TokenRows.from_rows(encoded["input_ids"])
+    return noted(ids, f"prompts were made with the chat template of {checkpoint.name}")
+
+
+def _spell_out(ids: TokenRows, questions: list[str], tokenizer: Any) -> bool:
+    """Whether the dataset was prepared for this very tokenizer, going by its first rows."""
+    return int(ids.ids.max()) < len(tokenizer) and all(
+        question.strip() in tokenizer.decode(ids[row]) for row, question in enumerate(questions[:8])
+    )
+
+
+def refuse_other_benchmarks_tokenizer(checkpoint: Checkpoint, benchmark: Benchmark) -> None:
+    """A tokenizer that no benchmark has is left for trials."""
+    others = [other for other in all_benchmarks() if other.run and checkpoint.has_tokenizer_of(other)]
+    if others and not checkpoint.has_tokenizer_of(benchmark):
+        raise InputError(
+            f"{checkpoint.name} has {others[0].runner.vocabulary.name}'s tokenizer, and {benchmark.name} needs "
+            f"{benchmark.runner.vocabulary.name}'s. Give another --model, or --benchmark "
+            f"{' or '.join(other.name for other in others)}."
+        )
 
 
 def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool = False) -> Any:
@@ -93,8 +127,3 @@ def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool = False) -> A
         return AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code)
     except Exception as error:  # transformers has no one error type for this
         raise InputError(f"Cannot load the tokenizer in {checkpoint.folder}: {first_line(error)}") from None
-
-
-def _note(dataset: Dataset, method: str) -> Finding:
-    cause = "has no token ids" if dataset.llama2_ids is None else "has ids for Llama 2's tokenizer only"
-    return Finding.info("prompt-encoding", f"The dataset {cause}; {method}.")

@@ -1,12 +1,12 @@
 """Apply MLPerf's recipe to OpenOrca's own Parquet file, through `datasets`."""
 
 import glob
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from harness.base.errors import Fault, InputError, first_line, require
+from harness.base.folders import scratch_folder
 from harness.data import openorca
 from harness.data.dataset import Dataset
 from harness.data.token_rows import TokenRows
@@ -22,8 +22,8 @@ def rebuild(
 ) -> Dataset:
     """`on_progress` is told the rows read and their total. The source is unpacked below `scratch` meanwhile."""
     require("datasets", "data", "Rebuilding the dataset")
-    with tempfile.TemporaryDirectory(dir=scratch, prefix=".rebuild-") as cache:
-        table = _load(source, cache)
+    with scratch_folder(scratch) as cache:
+        table = _load(source, str(cache))
         kept: list[int] = []
         origins: list[str] = []
         for number, batch in enumerate(table.iter(_BATCH_ROWS)):
@@ -36,7 +36,7 @@ def rebuild(
     return Dataset(
         name="rebuilt",
         rows=rows,
-        llama2_ids=TokenRows.from_rows(tokenizer.encode_prompts(system_prompts, drawn["question"])),
+        ids=TokenRows.from_rows(tokenizer.encode_prompts(system_prompts, drawn["question"])),
         system_prompts=system_prompts,
         questions=drawn["question"],
         references=drawn["response"],

@@ -1,4 +1,4 @@
-"""Columns out of CSV, JSON Lines, Parquet and pickled DataFrames, as people save them."""
+"""Columns out of CSV, JSON, Parquet and pickled DataFrames, as people save them."""
 
 import csv
 import io
@@ -59,6 +59,9 @@ class Table:
         if not any(self.columns.values()):
             raise InputError(f"{self.path} has no rows.")
 
+    def first_of(self, *names: str) -> str | None:
+        return next((name for name in names if name in self.columns), None)
+
     def where(self, row: int) -> str:
         return f"{self.path}, line {self.lines[row]}" if self.lines else f"{self.path}, row {row}"
 
@@ -115,8 +118,23 @@ def read_json_lines(text: str, path: Path) -> Table:
         records.append(_by_plain_name(record.items(), f"{path}, line {line}"))
         line_numbers.append(line)
         _check_rows(len(records), path)
+    return Table(path, _columns_of(records), line_numbers)
+
+
+def read_json_array(text: str, path: Path) -> Table:
+    try:
+        records = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON, or is cut off: {first_line(error)}.") from None
+    _check_rows(len(records), path)
+    if not all(isinstance(record, dict) for record in records):
+        raise InputError(f"{path} must be a JSON array of objects, one for each row.")
+    return Table(path, _columns_of([_by_plain_name(record.items(), path) for record in records]))
+
+
+def _columns_of(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
     names = dict.fromkeys(name for record in records for name in record)
-    return Table(path, {name: [record.get(name) for record in records] for name in names}, line_numbers)
+    return {name: [record.get(name) for record in records] for name in names}
 
 
 def read_parquet(data: bytes, path: Path) -> Table:

@@ -18,7 +18,7 @@ class TokenRows:
 
     @classmethod
     def from_rows(cls, rows: Sequence[Sequence[int] | NDArray[np.integer]]) -> Self:
-        return cls.from_lengths(np.concatenate(rows), [len(row) for row in rows])
+        return cls.from_lengths(np.concatenate(rows, dtype=TOKEN_DTYPE), [len(row) for row in rows])
 
     @classmethod
     def from_lengths(cls, ids: ArrayLike, lengths: ArrayLike) -> Self:

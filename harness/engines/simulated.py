@@ -14,10 +14,10 @@ from pydantic import Field
 
 from harness.base.errors import InputError
 from harness.base.schema import Strict, validate
-from harness.data.lengths import answer_tokens_at
-from harness.data.prompts import FIRST_PLAIN_ID, LLAMA2_EOS_ID, LLAMA2_VOCAB_SIZE
+from harness.data.lengths import draw_lengths
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Finished, FirstToken, Request
 from harness.planning.step_cost import StepCost
+from harness.rules.benchmarks import load_benchmark
 
 _LENGTH_STEPS = 4096
 # A late wake-up is made good over the next steps, so that a busy host does not slow the model.
@@ -37,8 +37,8 @@ class Options(Strict):
     max_num_batched_tokens: int = Field(default=16384, ge=1)
     kv_tokens: int = Field(default=10**9, ge=1)
     cost: StepCost = StepCost()
-    # None draws each length from OpenORCA's quantiles, by a hash of the prompt.
-    answer_tokens: int | None = Field(default=None, ge=1, le=LLAMA2_VOCAB_SIZE // 4)
+    # None draws each length from the benchmark's quantiles, by a hash of the prompt.
+    answer_tokens: int | None = Field(default=None, ge=1, le=8000)
     load_s: float = Field(default=0, ge=0)
     # Step times of some replicas, as a multiple of the others'.
     slowdown: dict[int, float] = Field(default_factory=dict)
@@ -51,7 +51,7 @@ class _Sequence:
     prompt_tokens: int
     answer_tokens: int
     ends_with_eos: bool
-    seed: int
+    first_id: int
     generated: int = 0
     cached_tokens: int = 0
     scheduled_s: float | None = None
@@ -90,7 +90,12 @@ class SimulatedEngine:
         )
         self._pace = options.slowdown.get(spec.replica, 1) / spec.time_scale
         self._fault = options.fault if options.fault and options.fault.replica == spec.replica else None
-        self._lengths = answer_tokens_at([(step + 0.5) / _LENGTH_STEPS for step in range(_LENGTH_STEPS)]).tolist()
+        benchmark = load_benchmark(spec.benchmark)
+        self._lengths = draw_lengths(benchmark, _LENGTH_STEPS).answer_tokens.clip(spec.min_new_tokens).tolist()
+        self._eos_id = (spec.eos_ids or benchmark.eos_ids)[0]
+        first, end = benchmark.runner.vocabulary.plain_ids
+        # Answers are runs of consecutive ids: cheap to make, and easy to check in a log.
+        self._first_ids = range(first, first + end // 2)
         self._waiting: deque[_Sequence] = deque()
         self._decoding: dict[int, _Sequence] = {}
         self._endings: list[tuple[int, int]] = []
@@ -104,7 +109,8 @@ class SimulatedEngine:
         seed = zlib.crc32(msgspec.msgpack.encode(request.prompt))
         length = self._options.answer_tokens or self._lengths[seed % _LENGTH_STEPS]
         capped = min(length, request.max_tokens)
-        self._waiting.append(_Sequence(request.id, len(request.prompt), capped, capped == length, seed))
+        first_id = self._first_ids[seed % len(self._first_ids)]
+        self._waiting.append(_Sequence(request.id, len(request.prompt), capped, capped == length, first_id))
 
     def step(self) -> list[Event]:
         if not self._waiting and not self._decoding:
@@ -127,8 +133,7 @@ class SimulatedEngine:
 
         now_s = time.monotonic()
         events: list[Event] = [
-            FirstToken(sequence.id, _first_id(sequence), now_s - (sequence.scheduled_s or now_s))
-            for sequence in started
+            FirstToken(sequence.id, sequence.first_id, now_s - (sequence.scheduled_s or now_s)) for sequence in started
         ]
         while self._endings and self._endings[0][0] <= self._step:
             sequence = self._decoding.get(heapq.heappop(self._endings)[1])
@@ -207,23 +212,17 @@ class SimulatedEngine:
         sequence.cached_tokens = 0
 
     def _answer(self, sequence: _Sequence) -> list[Event]:
-        first = _first_id(sequence)
-        tokens = list(range(first, first + sequence.answer_tokens))
+        tokens = list(range(sequence.first_id, sequence.first_id + sequence.answer_tokens))
         if sequence.ends_with_eos and len(tokens) > 1:
-            tokens[-1] = LLAMA2_EOS_ID
+            tokens[-1] = self._eos_id
         answer = Finished(sequence.id, tokens, "stop" if sequence.ends_with_eos else "length")
         self._answers += 1
         if self._fault is not None and self._answers == self._fault.after_samples + 1:
-            return _spoil(answer, self._fault)
+            return _spoil(answer, self._fault, self._eos_id)
         return [answer]
 
 
-def _first_id(sequence: _Sequence) -> int:
-    """Answers are runs of consecutive ids: cheap to make, and easy to check in a log."""
-    return FIRST_PLAIN_ID + sequence.seed % (LLAMA2_VOCAB_SIZE // 2)
-
-
-def _spoil(answer: Finished, fault: PlannedFault) -> list[Event]:
+def _spoil(answer: Finished, fault: PlannedFault, eos_id: int) -> list[Event]:
     match fault.kind:
         case "raise":
             raise RuntimeError("a planned fault")
@@ -236,7 +235,7 @@ def _spoil(answer: Finished, fault: PlannedFault) -> list[Event]:
         case "repeat":
             return [FirstToken(answer.id, answer.tokens[0]), answer, answer]
         case "pad":
-            answer.tokens += [LLAMA2_EOS_ID] * 3
+            answer.tokens += [eos_id] * 3
         case "cut":
             answer.tokens, answer.reason = answer.tokens[:2], "length"
         case "empty":

@@ -1,8 +1,8 @@
 import gzip
-import hashlib
 import io
 import json
 import os
+import pickle
 import random
 import threading
 from dataclasses import replace
@@ -15,15 +15,16 @@ import pytest
 from harness.base.errors import Fault, InputError
 from harness.data import download as downloading
 from harness.data import openorca
-from harness.data.acquire import FILE_NAMES
 from harness.data.conversion import calibration_rows, identify, store
-from harness.data.dataset import CALIBRATION_SHA256, OFFICIAL_SHA256, read_dataset
+from harness.data.dataset import is_copy_of, read_dataset
 from harness.data.download import download
 from harness.data.rebuild import rebuild
+from harness.rules.benchmarks import load_benchmark
 from tests.support import need, tokenrig
 
 CONTENT = random.Random(0).randbytes(300_000)
-SHA256 = hashlib.sha256(CONTENT).hexdigest()
+LLAMA2 = load_benchmark("llama2-70b")
+OPENORCA = LLAMA2.runner.dataset
 WORDS = ["river", "stone", "why", "count", "the", "green", "under", "seven", "don\u2019t"]
 
 
@@ -49,9 +50,9 @@ def server(monkeypatch):
             pass
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(downloading, "_BACKOFF_S", 0)
+    monkeypatch.setattr(downloading, "_RETRY", downloading._RETRY.new(backoff_factor=0))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        httpd.body, httpd.cut, httpd.ranges, httpd.status, httpd.starts = gzip.compress(CONTENT), None, True, 200, []
+        httpd.body, httpd.cut, httpd.ranges, httpd.status, httpd.starts = CONTENT, None, True, 200, []
         httpd.url = f"http://127.0.0.1:{httpd.server_port}"
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd
@@ -59,15 +60,15 @@ def server(monkeypatch):
 
 
 def fetch(server):
-    download(f"{server.url}/f.gz", Path("f.gz"), SHA256, lambda size: None)
+    download(f"{server.url}/f.gz", Path("f.gz"), lambda path: path.read_bytes() == CONTENT, lambda size: None)
     assert [path.name for path in Path().iterdir()] == ["f.gz"]
     assert Path("f.gz").read_bytes() == server.body
 
 
 def test_a_download_resumes_after_each_dropped_connection(server):
-    server.cut = 50_000
+    server.cut = 1 << 16
     fetch(server)
-    assert server.starts == list(range(0, 300_001, 50_000))
+    assert server.starts == list(range(0, 300_001, 1 << 16))
 
 
 @pytest.mark.parametrize(
@@ -89,11 +90,10 @@ def test_an_earlier_part_is_used_if_it_is_good(server, earlier, ranges, starts):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"body": gzip.compress(b"other")}, "unpacks to SHA-256"),
-        ({"body": b"<html>Log in</html>"}, "not a whole gzip"),
-        ({"status": 404}, "HTTP 404"),
-        ({"status": 503}, "HTTP 503"),
-        ({"cut": 10, "ranges": False}, "closed early"),
+        ({"body": b"<html>Log in</html>"}, "is not MLCommons' file"),
+        ({"status": 404}, "404"),
+        ({"status": 503}, "503"),
+        ({"cut": 10, "ranges": False}, "Connection broken"),
     ],
 )
 def test_a_bad_download_never_gets_its_name(server, change, reason):
@@ -104,17 +104,18 @@ def test_a_bad_download_never_gets_its_name(server, change, reason):
     assert len(server.starts) <= 5
 
 
-def test_the_real_calibration_file_is_downloaded_verified_and_converted(server, calibration_file):
-    server.body, server.cut = calibration_file.read_bytes(), 500_000
+@pytest.mark.slow
+def test_any_pickle_of_the_real_calibration_rows_is_downloaded_verified_and_converted(server, calibration_file):
+    rows = pandas.read_pickle(calibration_file)
+    server.body, server.cut = gzip.compress(pickle.dumps(rows, protocol=4), compresslevel=1), 500_000
     assert tokenrig("data", "--url", server.url, "--calibration-only").status == 0
-    converted, original = read_dataset("calibration"), read_dataset(str(calibration_file))
-    assert (converted.source_sha256, converted.content_sha256) == (CALIBRATION_SHA256, original.content_sha256)
+    assert read_dataset("calibration").content_sha256 == read_dataset(str(calibration_file)).content_sha256
 
     # The same bytes are no good as the evaluation set, and what is here is not fetched again.
     server.cut, server.starts = None, []
     outcome = tokenrig("data", "--url", server.url)
     assert (outcome.status, server.starts) == (3, [0])
-    assert FILE_NAMES["openorca"] in outcome.message("fault")
+    assert OPENORCA.evaluation.file_name in outcome.message("fault")
     assert not Path("data/openorca.parquet").exists()
 
 
@@ -122,8 +123,8 @@ def test_a_copy_is_known_by_its_rows_and_nothing_is_overwritten(calibration_file
     frame = pandas.read_pickle(calibration_file)
     frame.to_csv("copy.csv", sep=";", index=False, encoding="utf-8-sig")
     Path("calibration.parquet").write_text("mine")
-    assert store(read_dataset("copy.csv"), Path()).official == "calibration"
-    assert read_dataset("calibration.parquet").source_sha256 == CALIBRATION_SHA256
+    assert store(read_dataset("copy.csv"), LLAMA2, Path()).official == "calibration"
+    assert is_copy_of(read_dataset("calibration.parquet"), OPENORCA.calibration)
     assert Path("calibration.parquet.replaced-1").read_text() == "mine"
 
     frame.loc[7, "output"] += "!"
@@ -145,8 +146,8 @@ def test_the_recipe_fits_the_real_rows(shared_data, calibration_file):
     for origin, kept in [("niv", False), ("t0", False), ("cot", True), ("flan", True)]:
         assert [openorca.text_is_kept(origin, prompt, "Q", "A") for prompt in excluded] == [kept] * 6
     lengths = pandas.read_csv(shared_data / "openorca/lengths_24576.csv")
-    assert openorca.lengths_sha256(lengths.input_length, lengths.output_length) == openorca.LENGTHS_SHA256
-    drawn = lengths.input_length[openorca.draw_calibration_rows(len(lengths))]
+    assert openorca.lengths_sha256(lengths.input_length, lengths.output_length) == OPENORCA.evaluation.lengths_sha256
+    drawn = lengths.input_length[openorca.draw_calibration_rows(len(lengths), 1000)]
     assert drawn.tolist() == frame.tok_input_length.tolist()
 
 
@@ -165,8 +166,7 @@ def source(monkeypatch):
     import sentencepiece
 
     need("datasets")
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HOME", str(Path("hf").absolute()))
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
     rng = random.Random(0)
 
     def words(count):
@@ -206,26 +206,29 @@ def test_a_rebuild_draws_what_pandas_would(source):
     expected = pandas.concat(group.sample(n=10, random_state=1337) for _, group in groups)
     assert (rebuilt.questions, rebuilt.references) == (expected.question.tolist(), expected.response.tolist())
     assert calibration.questions == expected.sample(n=40, random_state=12345).question.tolist()
-    assert (rebuilt.llama2_ids[0][:2], rebuilt.llama2_ids[0][-1]) == ([1, 1], 29871)
+    assert (rebuilt.ids[0][:2], rebuilt.ids[0][-1]) == ([1, 1], 29871)
     assert sorted(path.suffix for path in Path("data").iterdir()) == ["", ".parquet", ".parquet"]
 
 
-def test_a_rebuild_is_official_only_if_every_mark_fits(source, monkeypatch):
+def test_a_rebuild_is_official_only_if_every_mark_fits(source):
     tokenizer = openorca.Llama2Tokenizer("tokenizer.model")
     with pytest.raises(InputError, match="30 of cot"):
         rebuild("orca [1].parquet", tokenizer, 124, Path(), lambda *_: None)
     dataset = rebuild("orca [1].parquet", tokenizer, 40, Path(), lambda *_: None)
     reference_tokens = [len(ids) for ids in tokenizer.encode(dataset.references)]
-    monkeypatch.setattr(openorca, "ROWS", 40)
-    monkeypatch.setattr(openorca, "CALIBRATION_ROWS", 4)
-    monkeypatch.setattr(openorca, "CALIBRATION_CONTENT_SHA256", calibration_rows(dataset).content_sha256)
-    monkeypatch.setattr(
-        openorca, "LENGTHS_SHA256", openorca.lengths_sha256(dataset.llama2_ids.lengths, reference_tokens)
-    )
-    assert read_dataset(str(store(dataset, Path(), tokenizer).path)).source_sha256 == OFFICIAL_SHA256
-    assert "give --model" in identify(dataset, None)[1]
+    values = LLAMA2.model_dump()
+    files = values["run"]["dataset"]
+    files["evaluation"] |= {
+        "rows": 40,
+        "lengths_sha256": openorca.lengths_sha256(dataset.ids.lengths, reference_tokens),
+    }
+    files["calibration"]["rows"] = 4
+    files["calibration"]["content_sha256"] = calibration_rows(dataset, type(LLAMA2)(**values)).content_sha256
+    small = type(LLAMA2)(**values)
+    assert is_copy_of(read_dataset(str(store(dataset, small, Path(), tokenizer).path)), OPENORCA.evaluation)
+    assert "give --model" in identify(dataset, small, None)[1]
 
-    drawn = openorca.draw_calibration_rows(40)
+    drawn = openorca.draw_calibration_rows(40, 4)
     other = next(row for row in range(40) if row not in drawn)
     for column, row, reason in [
         ("references", drawn[0], "calibration rows"),
@@ -233,6 +236,6 @@ def test_a_rebuild_is_official_only_if_every_mark_fits(source, monkeypatch):
         ("questions", other, f"ids of row {other}"),
     ]:
         texts = [text + " stone" * (number == row) for number, text in enumerate(getattr(dataset, column))]
-        official, evidence = identify(replace(dataset, **{column: texts}), tokenizer)
+        official, evidence = identify(replace(dataset, **{column: texts}), small, tokenizer)
         assert official is None
         assert reason in evidence

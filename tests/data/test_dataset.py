@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 
 from harness.base.errors import InputError
 from harness.data.dataset import CALIBRATION_SHA256, read_dataset
-from harness.data.lengths import openorca_lengths, read_lengths
+from harness.data.lengths import draw_lengths, read_lengths
 from harness.data.prompts import draw_rows
+from harness.planning.traffic import Traffic
+from harness.rules.benchmarks import load_benchmark
 
 FRAME = pandas.DataFrame(
     {
@@ -46,7 +48,7 @@ WRITERS = {
 def test_every_format_gives_the_same_rows_by_position(name, tmp_path):
     WRITERS[name](tmp_path / name)
     dataset = read_dataset(name)
-    assert [dataset.llama2_ids[row] for row in range(dataset.rows)] == FRAME.tok_input.tolist()
+    assert [dataset.ids[row] for row in range(dataset.rows)] == FRAME.tok_input.tolist()
     assert dataset.system_prompts == FRAME.system_prompt.tolist()
     assert dataset.questions == FRAME.question.tolist()
     assert dataset.references == FRAME.output.tolist()
@@ -56,7 +58,7 @@ def test_mlperfs_calibration_pickle(calibration_file):
     dataset = read_dataset(str(calibration_file))
     assert (dataset.rows, dataset.source_sha256) == (1000, CALIBRATION_SHA256)
     for row in range(dataset.rows):
-        ids = dataset.llama2_ids[row]
+        ids = dataset.ids[row]
         assert (ids[:4], ids[-2:]) == ([1, 1, 518, 25580], [29962, 29871])
 
 
@@ -130,12 +132,24 @@ def test_samples_are_drawn_across_a_file_ordered_by_origin():
     assert draw_rows(3, 7).tolist() == [0, 1, 2, 0, 1, 2, 1]
 
 
-def test_built_in_lengths_match_the_real_ones(shared_data):
-    real = read_lengths(shared_data / "openorca" / "generated_lengths_826.csv")
+@pytest.mark.parametrize(
+    ("name", "table"), [("llama3.1-8b", "llama3.1-8b_13368.csv"), ("llama3.1-405b", "llama3.1-405b_8313.csv")]
+)
+@pytest.mark.parametrize("rows", [1000, 8313])
+def test_drawn_lengths_cost_what_the_real_ones_do(shared_data, name, table, rows):
+    real, drawn = read_lengths(shared_data / "lengths" / table), draw_lengths(load_benchmark(name), rows)
+    ours, theirs = (vars(Traffic.of(each.prompt_tokens, each.answer_tokens)) for each in (drawn, real))
+    for moment in ("mean_prompt_tokens", "mean_answer_tokens", "mean_context_tokens", "mean_prompt_pairs"):
+        assert ours[moment] == pytest.approx(theirs[moment], rel=0.01)
+
+
+def test_openorcas_lengths_have_the_whole_sets_means_and_the_spread_of_real_answers(shared_data):
+    real = read_lengths(shared_data / "openorca" / "generated_lengths_826.csv").answer_tokens
     prompts = pandas.read_csv(shared_data / "openorca" / "lengths_24576.csv").input_length
-    built_in = openorca_lengths(24576)
-    assert built_in.answer_tokens.mean() == pytest.approx(real.answer_tokens.mean(), rel=0.005)
-    assert built_in.prompt_tokens.mean() == pytest.approx(prompts.mean(), rel=0.005)
+    drawn = draw_lengths(load_benchmark("llama2-70b"), 4956)
+    assert drawn.answer_tokens.mean() == pytest.approx(294.45, rel=0.001)
+    assert drawn.answer_tokens.std() / 294.45 == pytest.approx(real.std() / real.mean(), rel=0.01)
+    assert drawn.prompt_tokens.mean() == pytest.approx(prompts.mean(), rel=0.005)
 
 
 def test_a_length_that_loadgen_would_reject_is_refused():

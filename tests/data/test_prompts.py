@@ -36,7 +36,7 @@ def test_a_llama2_model_gets_the_stored_ids_untouched():
 
 def test_another_vocabulary_of_the_same_size_is_not_llama2():
     other = checkpoint(vocabulary={"▁[": 5, "INST": 6, "▁": 7})
-    with pytest.raises(InputError, match="only Llama-2 token ids"):
+    with pytest.raises(InputError, match="only Llama 2 token ids"):
         prompts_for(dataset(tok_input=STORED), other)
 
 

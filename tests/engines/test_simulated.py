@@ -24,7 +24,7 @@ def requests(count, prompt_tokens=10, max_tokens=1024):
 def test_answer_lengths_follow_openorca():
     events, _ = run({}, requests(4000))
     lengths = [len(event.tokens) for event in events if isinstance(event, Finished)]
-    assert sum(lengths) / len(lengths) == pytest.approx(299.8, rel=0.03)
+    assert sum(lengths) / len(lengths) == pytest.approx(294.45, rel=0.03)
 
 
 def test_a_full_cache_preempts_without_changing_any_answer():
