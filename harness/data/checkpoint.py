@@ -4,8 +4,9 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from harness.rules.benchmarks import Benchmark, load_benchmark
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HUB_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja"]
+_HUB_CONNECTIONS = 8
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".onnx", ".data")
 # Beside config.json, these set the EOS ids, the sampling, the tokenizer, the shards and any code of the model's.
 _SETTINGS_FILES = ("*.json", "*.model", "*.tiktoken", "*.jinja", "*.py", "merges.txt", "vocab.txt")
@@ -135,7 +137,7 @@ def find_checkpoint(name: str, *, download: bool = True) -> Checkpoint:
 
 
 def _from_hub(name: str, download: bool) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
     from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError
 
     try:
@@ -148,7 +150,11 @@ def _from_hub(name: str, download: bool) -> Path:
     if not download:
         raise NotDownloaded(f"The model {name} has not been downloaded yet.")
     try:
-        return Path(snapshot_download(name, allow_patterns=_HUB_FILES, ignore_patterns=["*/*"]))
+        # File by file, since `snapshot_download` asks by commit, which a mirror of the main branch cannot answer.
+        files = [file for file in list_repo_files(name) if "/" not in file and any(map(Path(file).match, _HUB_FILES))]
+        with ThreadPoolExecutor(_HUB_CONNECTIONS) as pool:
+            paths = list(pool.map(partial(hf_hub_download, name), files))
+        return Path(paths[0]).parent
     except GatedRepoError:
         raise InputError(
             f"The model {name} is gated. Request access at https://huggingface.co/{name} and set HF_TOKEN, "
