@@ -1,9 +1,11 @@
-"""The options that commands share."""
+"""The options that commands share, and how one command suggests the next."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.console import Console
 
 if TYPE_CHECKING:
     from harness.config.layers import Choices
@@ -29,6 +31,7 @@ Set = Annotated[
 ]
 UserConf = Annotated[Path | None, typer.Option("--user-conf", help="A LoadGen user.conf, read strictly.")]
 Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Where to write. Never overwritten.")]
+Why = Annotated[bool, typer.Option("--why", help="Give every reason why the result cannot be submitted.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
 
 
@@ -37,3 +40,23 @@ def choices(system: str, assignments: list[str] | None, user_conf: Path | None =
     from harness.config.layers import Choices
 
     return Choices(system, user_conf, tuple(assignments or ()), flags)
+
+
+def repeated(choices: "Choices") -> list[str]:
+    """The options with which another command gets the same system and inputs, but not the same rate or length."""
+    from harness.config.layers import DEFAULT_SYSTEM
+    from harness.runs.record import may_hold_secret
+
+    words = ["--system", choices.system] * (choices.system != DEFAULT_SYSTEM)
+    for name in ("benchmark", "model", "dataset", "round"):
+        words += [f"--{name}", str(choices.flags[name])] if choices.flags.get(name) else []
+    for assignment in choices.assignments:
+        key = assignment.partition("=")[0].strip()
+        if key not in ("qps", "samples"):
+            words += ["--set", f"{key}=..." if may_hold_secret(assignment) else assignment]
+    return words
+
+
+def print_next(console: Console, *words: object) -> None:
+    """The line with which a result ends, fit to paste into a shell."""
+    console.print(f"Next: {shlex.join(['tokenrig', *map(str, words)])}")

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,7 +13,9 @@ from harness.cli import options
 from harness.cli.output import finish
 
 if TYPE_CHECKING:
+    from harness.config.layers import Choices
     from harness.runs.plan import RunPlan
+    from harness.runs.record import RunRecord
 
 
 class ScenarioName(StrEnum):
@@ -41,6 +44,7 @@ def run(
     assignments: options.Set = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and show the settings; load nothing.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Split a few steps' time by kind of kernel.")] = False,
+    why: options.Why = False,
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
@@ -59,24 +63,35 @@ def run(
         _show_plan(plan, as_json)
     folder = claim_folder(out, f"{plan.settings.system}-{scenario}-{mode}")
     view = RunView(make_console(stderr=True))
-    print_plan(view.console, plan)
+    print_plan(view.console, plan, why=why)
     with Session(view) as session:
         record = session.run(plan, folder)
     result = {
-        **record.model_dump(include={"scenario", "mode", "kind", "system", "round", "passed", "submittable"}),
-        "benchmark": record.benchmark,
+        **record.model_dump(include={"benchmark", "round", "system", "scenario", "mode", "kind"}),
+        **record.model_dump(include={"passed", "submittable", "vouched"}),
         **asdict(record.figures),
         "ceiling": record.ceiling,
         "findings": record.findings,
         "observations": record.observations,
         "folder": folder.absolute(),
     }
-    finish(
-        result,
-        lambda console: print_record(console, record, folder, plan.findings),
-        as_json=as_json,
-        passed=record.passed,
-    )
+
+    def show(console: Console) -> None:
+        print_record(console, record, folder, plan.findings)
+        options.print_next(console, *_next_command(record, folder, choices))
+
+    finish(result, show, as_json=as_json, passed=record.passed)
+
+
+def _next_command(record: "RunRecord", folder: Path, choices: "Choices") -> list[object]:
+    if record.mode != "performance":
+        return ["score" if record.mode == "accuracy" and record.passed else "check", folder]
+    if record.scenario == "offline" and record.passed:
+        return ["run", "server", *options.repeated(choices)]
+    errors = {finding.rule for finding in record.findings if finding.severity == "error"}
+    if errors & {"ttft-limit", "tpot-limit", "early-stopping"} or (record.passed and not record.short):
+        return ["search", record.scenario, *options.repeated(choices)]
+    return ["report", folder]
 
 
 def _show_plan(plan: "RunPlan", as_json: bool) -> None:
@@ -91,13 +106,13 @@ def _show_plan(plan: "RunPlan", as_json: bool) -> None:
     details = {"loadgen": describe_loadgen(plan, settings.qps), "engine": without_secrets(plan.describe_engine())}
 
     def show(console: Console) -> None:
-        print_plan(console, plan)
+        print_plan(console, plan, why=True)
         console.print(yaml.safe_dump(details, sort_keys=False), end="")
-        spec = plan.loadgen_spec(settings.qps, plan.time_scale)
-        if settings.qps is None:
+        spec, qps = plan.loadgen_spec(settings.qps, plan.time_scale), settings.qps or 0
+        if plan.needs_rate and not qps:
             console.print(f"At least {spec.sample_count:,} samples, at a rate that the warm-up will measure.")
         else:
-            console.print(describe_length(spec, settings.qps, settings.qps * plan.time_scale))
+            console.print(describe_length(spec, qps, qps * plan.time_scale))
 
     test = {"benchmark": plan.benchmark.name, "round": settings.round, "scenario": settings.scenario, "mode": plan.mode}
     standing = {"kind": plan.kind, "submittable": not plan.bars, "findings": plan.findings}

@@ -12,7 +12,7 @@ from harness.rules.benchmarks import DEFAULT_BENCHMARK, Rules, load_rules
 from harness.rules.rounds import DEFAULT_ROUND, Scenario
 
 # LoadGen builds its whole schedule before it starts, so a slip in either would exhaust memory.
-MAX_SAMPLES = 2_000_000
+MAX_SAMPLES = 10_000_000
 MAX_QPS = 100_000
 MIN_QPS = 0.001
 MAX_REPLICAS = 1024
@@ -30,6 +30,17 @@ class EngineSettings(Strict):
     url: str | list[str] | None = None
     time_scale: float = Field(default=1, gt=0, le=1000)
     trust_remote_code: bool = False
+    # Options and variables that the user knows to leave the model and its answers alone.
+    vouch: list[str] = Field(default_factory=list)
+
+    @field_validator("vouch", mode="before")
+    @classmethod
+    def _take_bare_names(cls, names: Any) -> Any:
+        """One name or several, each with or without the `engine.options.` that messages put before it."""
+        names = re.findall(r"[^,\s]+", names) if isinstance(names, str) else names or []
+        if not isinstance(names, list):
+            return names
+        return [re.sub(r"^(engine\.)?(options\.|env\.)?", "", str(name)).partition(".")[0] for name in names]
 
     @field_validator("options")
     @classmethod

@@ -23,6 +23,8 @@ _SETTINGS = {
     "sample_concatenate_permutation": "loadgen.equal_issue",
     "coalesce_queries": "loadgen.coalesce_queries",
 }
+# In accepted files, and of no effect: LoadGen does not know them, or reads them for other scenarios and tests only.
+_PASSED_OVER = re.compile(r"performance_sample_count|target_duration|samples_per_query|max_async_queries|test05_.*")
 _SCENARIO_NAMES = ("*", "offline", "server", "interactive", "singlestream", "multistream")
 _LINE = re.compile(r"(?P<model>[^\s=]+)\.(?P<scenario>[^\s.=]+)\.(?P<key>[^\s.=]+)\s*=\s*(?P<value>.*)")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -40,7 +42,7 @@ def read_user_conf(path: Path, scenario: Scenario, rules: Rules) -> list[tuple[i
     """The settings that the file gives for this scenario: line number, dotted key and value."""
     fixed, benchmark = _fixed_values(rules), rules.benchmark
     entries: dict[tuple[str, int], _Entry] = {}
-    other_models = set()
+    other_models, names_this_one = set(), False
     content = read_text(path)
     if not content.strip():
         raise InputError(f"{path} is empty.")
@@ -62,6 +64,9 @@ def read_user_conf(path: Path, scenario: Scenario, rules: Rules) -> list[tuple[i
                 raise InputError(f"{where}: unknown model {match['model']}. Did you mean {benchmark.loadgen_name}?")
             other_models.add(match["model"])
             continue
+        names_this_one |= model != "*"
+        if _PASSED_OVER.fullmatch(key):
+            continue
         if key not in _SETTINGS and key not in fixed:
             hint = suggest(key, [*_SETTINGS, *fixed]) or f" Supported: {', '.join(_SETTINGS)}."
             raise InputError(f"{where}: unknown or unsupported key {match['key']}.{hint}")
@@ -71,7 +76,7 @@ def read_user_conf(path: Path, scenario: Scenario, rules: Rules) -> list[tuple[i
             earlier = entries.setdefault((key, precedence), _Entry(line, key, value, precedence))
             if earlier.value != value:
                 raise InputError(f"{where}: {key} is {value} here but {earlier.value} on line {earlier.line}.")
-    if other_models and not entries:
+    if other_models and not entries and not names_this_one:
         raise InputError(
             f"{path} sets nothing for {benchmark.loadgen_name} {scenario.title()}. "
             f"Its other lines are for {', '.join(sorted(other_models))}."
@@ -98,7 +103,6 @@ def _fixed_values(rules: Rules) -> dict[str, tuple[int, ...]]:
     return {
         **{name: (seed,) for name, seed in rules.round.seeds.model_dump().items()},
         "performance_sample_count_override": (rules.benchmark.sample_count, 0),
-        "performance_sample_count": (rules.benchmark.sample_count, 0),
         "accuracy_sample_count_override": (rules.benchmark.sample_count, 0),
         "use_token_latencies": (1,),
         "target_latency": (0,),

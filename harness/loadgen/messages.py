@@ -49,6 +49,7 @@ class Progress(msgspec.Struct, tag=True, kw_only=True):
     output_tokens: int = 0
     ttft_over_limit: int = 0
     tpot_over_limit: int = 0
+    one_token_answers: int = 0
     outstanding: list[int] = []
     # Those finished since the last report.
     samples: list[Sample] = []

@@ -135,6 +135,7 @@ class Sut:
             sample.finished_s, sample.output_tokens = now_s, len(answer.tokens)
             self._dispatcher.finished(replica)
             progress.completed += 1
+            progress.one_token_answers += sample.output_tokens < 2
             progress.output_tokens += sample.output_tokens
             progress.samples.append(sample)
             if spec.tpot_limit_ms is not None and sample.first_token_s is not None:

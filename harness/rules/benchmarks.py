@@ -72,6 +72,11 @@ class Generation(Strict):
     min_tokens_before_eos: int = Field(default=1, ge=0)
     max_new_tokens: int = Field(ge=2)
 
+    @property
+    def min_new_tokens(self) -> int:
+        """With the EOS, as LoadGen counts."""
+        return self.min_tokens_before_eos + 1
+
 
 class DataFile(Strict):
     """One of MLCommons' files. Each hash is of the file unpacked, and `content_sha256` is of its rows."""

@@ -1,55 +1,107 @@
-"""What kind of run some settings make, and why it cannot be submitted."""
+"""What kind of run some evidence makes, and why it cannot be submitted: the same before a run and after it."""
 
-from typing import Literal
-
+from harness.base.errors import InputError
+from harness.base.files import read_yaml, shipped_file
 from harness.base.findings import Finding
-from harness.config.settings import Settings
-from harness.data.dataset import OFFICIAL_SHA256
+from harness.base.schema import validate
+from harness.config.harmless import doubtful_settings
+from harness.config.settings import EngineSettings, Settings
+from harness.data.checkpoint import Checkpoint
+from harness.data.dataset import OFFICIAL_SHA256, Dataset
 from harness.data.manifest import read_manifest
 from harness.preflight.provenance import other_calibration
-from harness.rules.benchmarks import Rules
-from harness.runs.inputs import Inputs
+from harness.rules.benchmarks import Benchmark, Rules, is_own_file
+from harness.rules.standing import bar, is_bar
 from harness.runs.pacing import limits_in_force
+from harness.runs.record import CheckpointFacts, DatasetRecord, RunRecord
+from harness.runs.record import Kind as Kind
 
-Kind = Literal["full", "trial", "rehearsal", "simulated"]
 
-
-def classify(settings: Settings, rules: Rules, inputs: Inputs) -> tuple[Kind, list[Finding]]:
-    """Each finding bars a submission."""
-    reasons = _other_inputs(settings, rules, inputs) + _relaxed_rules(settings, rules)
+def classify(
+    settings: Settings, rules: Rules, dataset: Dataset | DatasetRecord | None, checkpoint: CheckpointFacts | None
+) -> tuple[Kind, list[Finding]]:
+    """Each finding bars a submission. An input that is None is not judged."""
+    reasons = _other_inputs(settings, rules.benchmark, dataset) + _relaxed_rules(settings, rules)
     if settings.engine.name == "simulated":
         return "simulated", [bar("simulated", "no model runs, and every figure comes from a cost model"), *reasons]
+    reasons += _unvouched(settings.engine)
     if settings.rehearsal:
         return "rehearsal", [bar("rehearsal", "the weights are random and answer lengths are forced"), *reasons]
+    reasons += _other_model(rules.benchmark, checkpoint) if checkpoint else []
     return "trial" if reasons else "full", reasons
 
 
-def bar(rule: str, reason: str) -> Finding:
-    return Finding.warning(rule, f"Not submittable: {reason}.")
+def bars_of(record: RunRecord) -> list[Finding]:
+    """By the record's evidence, whatever its `kind` and `submittable` say. Whether the test passed is for its logs."""
+    try:
+        settings = validate(Settings, record.settings, "run.json")
+    except InputError as error:
+        return [bar("unverified", f"its settings cannot be read ({error})")]
+    checkpoint = record.checkpoint and record.checkpoint.model_copy(update={"eos_ids": record.eos_ids})
+    _, bars = classify(settings, record.rules, record.dataset, checkpoint)
+    bars += [bar("engine", engine["not_submittable"]) for engine in record.engines if engine.get("not_submittable")]
+    if not bars and not (record.dataset and record.checkpoint and record.engines):
+        bars.append(bar("unverified", "its record does not say which dataset, checkpoint and engines it ran on"))
+    # An earlier release kept its findings on the checkpoint, and not the facts behind them.
+    raised = {finding.rule for finding in bars}
+    bars += [finding for finding in record.findings if is_bar(finding) and finding.rule not in raised]
+    return list(dict.fromkeys(bars))
 
 
-def _other_inputs(settings: Settings, rules: Rules, inputs: Inputs) -> list[Finding]:
-    reasons = []
+def facts_of(checkpoint: Checkpoint, benchmark: Benchmark) -> CheckpointFacts:
+    manifest = read_manifest(checkpoint.folder)
+    return CheckpointFacts(
+        name=checkpoint.name,
+        folder=str(checkpoint.folder),
+        eos_ids=list(checkpoint.eos_ids),
+        shape={key: checkpoint.config.get(key) for key in _shape(benchmark)},
+        has_tokenizer=checkpoint.has_llama2_tokenizer,
+        other_calibration=other_calibration(manifest.calibration) if manifest else None,
+    )
+
+
+def vouched(engine: EngineSettings) -> list[str]:
+    """The dotted keys that the run is submittable with on the user's word alone."""
+    return [key for key, name in doubtful_settings(engine).items() if name in engine.vouch]
+
+
+def _unvouched(engine: EngineSettings) -> list[Finding]:
+    doubtful = {key: name for key, name in doubtful_settings(engine).items() if name not in engine.vouch}
+    names = ", ".join(dict.fromkeys([*engine.vouch, *doubtful.values()]))
+    remedy = f"If it does, vouch for it with --set 'engine.vouch=[{names}]'"
+    return [
+        bar("unvouched", f"{key} is not known to leave the model and its answers alone. {remedy}") for key in doubtful
+    ]
+
+
+def _other_inputs(settings: Settings, benchmark: Benchmark, dataset: Dataset | DatasetRecord | None) -> list[Finding]:
+    reasons, official = [], benchmark.runner.dataset
     if settings.samples is not None:
         reasons.append(bar("trial", f"it is a trial of {settings.samples:,} samples"))
     if settings.profile:
         reasons.append(bar("profile", "the profiler slows the engine"))
-    dataset, checkpoint = inputs.dataset, inputs.checkpoint
+    if is_own_file(settings.benchmark):
+        reasons.append(bar("benchmark", f"its rules are those of {settings.benchmark}, not MLPerf's"))
     if dataset is not None and dataset.source_sha256 != OFFICIAL_SHA256:
         name = "the built-in, model-written sample" if settings.dataset == "sample" else dataset.name
-        reasons.append(bar("dataset", f"the dataset is {name} ({dataset.rows:,} rows), not MLPerf's OpenORCA set"))
-    if (
-        checkpoint
-        and not settings.rehearsal
-        and not (checkpoint.has_shape_of(rules.benchmark.runner.model.shape) and checkpoint.has_llama2_tokenizer)
-    ):
-        reasons.append(
-            bar("model", f"{checkpoint.name} does not have the shape and tokenizer of {rules.benchmark.name}")
-        )
-    manifest = read_manifest(checkpoint.folder) if checkpoint and not settings.rehearsal else None
-    if manifest and (reason := other_calibration(manifest.calibration)):
-        reasons.append(bar("calibration", f"the checkpoint is {reason}"))
+        reason = f"the dataset is {name} ({dataset.rows:,} rows), not MLPerf's {official.title} set"
+        reasons.append(bar("dataset", reason))
     return reasons
+
+
+def _other_model(benchmark: Benchmark, checkpoint: CheckpointFacts) -> list[Finding]:
+    reasons, eos_ids = [], benchmark.eos_ids
+    if checkpoint.shape not in (None, _shape(benchmark)) or not checkpoint.has_tokenizer:
+        reasons.append(bar("model", f"{checkpoint.name} does not have the shape and tokenizer of {benchmark.name}"))
+    elif not set(eos_ids[:1]) <= set(checkpoint.eos_ids) <= set(eos_ids):
+        reasons.append(bar("model", f"its answers end at the ids {checkpoint.eos_ids}, not at {list(eos_ids)}"))
+    if checkpoint.other_calibration:
+        reasons.append(bar("calibration", f"the checkpoint is {checkpoint.other_calibration}"))
+    return reasons
+
+
+def _shape(benchmark: Benchmark) -> dict[str, object]:
+    return read_yaml(shipped_file("models", benchmark.runner.model.shape))
 
 
 def _relaxed_rules(settings: Settings, rules: Rules) -> list[Finding]:
@@ -58,24 +110,22 @@ def _relaxed_rules(settings: Settings, rules: Rules) -> list[Finding]:
     def relaxed(key: str, value: object, rule: object) -> None:
         reasons.append(bar("relaxed-rule", f"{key} is {value}, where round {rules.round.name} has {rule}"))
 
-    loadgen, max_new_tokens = settings.loadgen, settings.generation.max_new_tokens
+    loadgen, generation = settings.loadgen, settings.generation
     official, limits = rules.limits_for(settings.scenario), limits_in_force(settings, rules)
+    sample_count, reference = rules.benchmark.sample_count, rules.benchmark.runner.generation
     if official and limits and limits.ttft_ms > official.ttft_ms:
         relaxed("loadgen.ttft_limit_ms", f"{limits.ttft_ms:g}", f"{official.ttft_ms:g}")
     if official and limits and limits.tpot_ms > official.tpot_ms:
         relaxed("loadgen.tpot_limit_ms", f"{limits.tpot_ms:g}", f"{official.tpot_ms:g}")
     if loadgen.min_duration_ms is not None and loadgen.min_duration_ms < rules.round.min_duration_ms:
         relaxed("loadgen.min_duration_ms", loadgen.min_duration_ms, rules.round.min_duration_ms)
-    if (
-        settings.scenario == "offline"
-        and (loadgen.min_query_count or rules.benchmark.sample_count) < rules.benchmark.sample_count
-    ):
-        relaxed("loadgen.min_query_count", loadgen.min_query_count, rules.benchmark.sample_count)
+    if settings.scenario == "offline" and (loadgen.min_query_count or sample_count) < sample_count:
+        relaxed("loadgen.min_query_count", loadgen.min_query_count, sample_count)
     if not loadgen.equal_issue:
         relaxed("loadgen.equal_issue", "off", "it on")
-    if max_new_tokens not in (None, rules.benchmark.runner.generation.max_new_tokens):
-        relaxed("generation.max_new_tokens", max_new_tokens, rules.benchmark.runner.generation.max_new_tokens)
-    # Two is what LoadGen needs of any answer; more would lengthen answers and so raise the score.
-    if settings.generation.min_new_tokens > 2:
-        relaxed("generation.min_new_tokens", settings.generation.min_new_tokens, "at most 2")
+    if generation.max_new_tokens not in (None, reference.max_new_tokens):
+        relaxed("generation.max_new_tokens", generation.max_new_tokens, reference.max_new_tokens)
+    # More would lengthen answers, and so raise the score.
+    if (generation.min_new_tokens or 0) > reference.min_new_tokens:
+        relaxed("generation.min_new_tokens", generation.min_new_tokens, f"at most {reference.min_new_tokens}")
     return reasons

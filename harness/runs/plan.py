@@ -1,6 +1,7 @@
 """Check everything that can be checked before a model loads, and fix what a run will do."""
 
 import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,10 @@ from harness.replicas import placement
 from harness.replicas.messages import Cluster, ReplicaSpec
 from harness.rules.benchmarks import Benchmark, Rules
 from harness.rules.rounds import LatencyLimits, Mode
-from harness.runs.eligibility import Kind, classify
+from harness.runs.eligibility import classify, facts_of, vouched
 from harness.runs.inputs import Inputs, gather_inputs
 from harness.runs.pacing import build_spec, limits_in_force
+from harness.runs.record import Kind
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,11 @@ class RunPlan:
         """Whether it is cut short on purpose, and so is judged as a trial."""
         return self.settings.samples is not None or self.qsl_size < self.benchmark.sample_count
 
+    @property
+    def needs_rate(self) -> bool:
+        """No latency is judged in an accuracy test, and in Offline a rate only lengthens a performance test."""
+        return self.mode == "performance" or (self.mode == "test06" and self.settings.scenario != "offline")
+
     def loadgen_spec(self, qps: float | None, time_scale: float = 1) -> LoadgenSpec:
         return build_spec(self.settings, self.rules, self.mode, self.qsl_size, qps, time_scale)
 
@@ -101,11 +108,14 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
             unchecked.append(str(error))
     inputs = gather_inputs(settings, rules.benchmark, dry_run=dry_run)
     engine = _engine_spec(settings, inputs)
-    run_kind, bars = classify(settings, rules, inputs)
+    facts = inputs.checkpoint and facts_of(inputs.checkpoint, rules.benchmark)
+    run_kind, bars = classify(settings, rules, inputs.dataset, facts)
     kind.import_module().effective_options(engine)
     bars += [Finding.warning("unchecked", f"Not checked: {text}") for text in unchecked + inputs.absent]
     replicas = _replicas(settings, engine)
-    notes = inputs.notes + _notes(settings) + _doctors_advice(settings, inputs, replicas)
+    notes = (
+        inputs.notes + _notes(settings) + _shared_gpus(engine, replicas) + _doctors_advice(settings, inputs, replicas)
+    )
     plan = RunPlan(settings, mode, rules, run_kind, inputs, replicas, bars, notes)
     plan.loadgen_spec(settings.qps, plan.time_scale)  # refuses a runaway size
     return plan
@@ -168,6 +178,22 @@ def _replicas(settings: Settings, engine: EngineSpec) -> list[ReplicaSpec]:
     ]
 
 
+def _shared_gpus(engine: EngineSpec, replicas: list[ReplicaSpec]) -> list[Finding]:
+    """Replicas can share a GPU only if each is told to take no more than its part of the memory."""
+    [(gpu, uses)] = Counter(device for replica in replicas for device in replica.devices).most_common(1)
+    if uses == 1:
+        return []
+    problem = f"replicas.devices names GPU {gpu} {uses} times"
+    if any(len(set(replica.devices)) < len(replica.devices) for replica in replicas):
+        raise InputError(f"{problem}, and the ranks of a replica need a GPU each.")
+    share = engine.options.get("gpu_memory_utilization")
+    fits = engine.options.get("kv_cache_memory_bytes") or (isinstance(share, float) and share * uses <= 1)
+    if engine.name == "vllm" and not fits:
+        remedy = f"Name each GPU once, or set engine.options.gpu_memory_utilization under {1 / uses:.2f}."
+        raise InputError(f"{problem}, and the first replica there would leave the next no memory. {remedy}")
+    return [Finding.warning("shared-gpu", f"{problem}, so replicas will share it.")]
+
+
 def gpus_per_replica(options: dict[str, Any]) -> int:
     gpus = 1
     for name in ("tensor_parallel_size", "pipeline_parallel_size"):
@@ -186,6 +212,14 @@ def _notes(settings: Settings) -> list[Finding]:
             "have no effect. To use them, add --set samples=null."
         )
         notes.append(Finding.info("ignored-setting", message))
+    if keys := vouched(settings.engine):
+        notes.append(Finding.info("vouched", f"The user vouches that these change no answer: {', '.join(keys)}."))
+    if (scale := settings.engine.time_scale) != 1:
+        message = (
+            f"The simulation runs at {scale:g} times life's speed. A run's figures are in simulated time; LoadGen's "
+            f"logs, and so a tree made of them, show {scale:g} times the tokens/s."
+        )
+        notes.append(Finding.info("time-scale", message))
     if settings.generation.min_new_tokens > 1:
         message = f"EOS is held back until an answer has {settings.generation.min_new_tokens} tokens."
         notes.append(Finding.info("min-new-tokens", message))

@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from msgspec.structs import replace
 from rich.console import Console
 
 from harness.base.console import format_duration
@@ -17,18 +18,13 @@ _STEADY_BATCH = 0.5
 class RunView(ProgressView):
     def __init__(self, console: Console) -> None:
         super().__init__(console)
-        # None once the user has been told that the test will fail, or where no limit applies.
-        self._allowed_over_limit: int | None = None
+        self._told_of_doom = False
         self._token_totals: deque[tuple[float, int]] = deque()
         self._peak_running = 0
 
     def test_starting(self, spec: LoadgenSpec, qps: float, expected_samples_per_s: float) -> None:
         self.console.print(describe_length(spec, qps, expected_samples_per_s))
         self.forget_rate()
-        self._allowed_over_limit = None
-        if not spec.offline and spec.mode == "performance":
-            by_early_stopping = allowed_over_limit(spec.sample_count) if spec.min_duration_ms else None
-            self._allowed_over_limit = spec.sample_count // 100 if by_early_stopping is None else by_early_stopping
 
     def test_progress(self, progress: Progress, spec: LoadgenSpec, time_scale: float) -> None:
         total = max(spec.sample_count, progress.issued)
@@ -41,16 +37,15 @@ class RunView(ProgressView):
                 f"TTFT {progress.ttft_over_limit:,}, TPOT {progress.tpot_over_limit:,}"
             )
         self.tick(detail)
-        over = max(progress.ttft_over_limit, progress.tpot_over_limit)
-        if self._allowed_over_limit is not None and over > self._allowed_over_limit:
-            self.console.print(
-                f"This test can no longer pass: {over:,} queries are over a limit, and "
-                f"{self._allowed_over_limit:,} may be. Ctrl-C ends it."
-            )
-            self._allowed_over_limit = None
+
+    def test_doomed(self, reason: str) -> None:
+        if not self._told_of_doom:
+            self.console.print(f"{reason} Ctrl-C ends it.")
+        self._told_of_doom = True
 
     def forget_rate(self) -> None:
         self._token_totals.clear()
+        self._told_of_doom = False
         self._peak_running = 0
 
     def _recent_tokens_per_s(self, progress: Progress) -> float | None:
@@ -67,5 +62,29 @@ class RunView(ProgressView):
 
 
 def describe_length(spec: LoadgenSpec, qps: float, expected_samples_per_s: float) -> str:
+    """An expected rate of 0 stands for a test that is not paced."""
+    if not expected_samples_per_s:
+        return f"{spec.sample_count:,} samples, as fast as they are answered."
     duration = format_duration(spec.sample_count / expected_samples_per_s)
     return f"{spec.sample_count:,} samples at a target of {qps:,g} queries/s: about {duration}."
+
+
+def most_over_limit(spec: LoadgenSpec, *, trial: bool) -> int | None:
+    """How many queries may miss a limit, however many the test turns out to have. None where no limit applies."""
+    if spec.offline or spec.mode != "performance":
+        return None
+    # Arrivals are random, and one more than expected may begin another copy of the dataset.
+    arrivals = (spec.target_qps or 0) * spec.min_duration_ms / 1e3
+    queries = replace(spec, min_query_count=max(spec.min_query_count, int(arrivals + 5 * arrivals**0.5))).sample_count
+    allowed = None if trial else allowed_over_limit(queries)
+    return queries // 100 if allowed is None else allowed
+
+
+def why_doomed(progress: Progress, allowed_over: int | None) -> str | None:
+    """Why a running test can no longer pass, if that is certain."""
+    if progress.one_token_answers:
+        return "This test can no longer pass: an answer has one token, and LoadGen needs two."
+    over, limit = max((progress.ttft_over_limit, "TTFT"), (progress.tpot_over_limit, "TPOT"))
+    if allowed_over is not None and over > allowed_over:
+        return f"This test can no longer pass: {over:,} queries missed the {limit} limit, and {allowed_over:,} may."
+    return None

@@ -10,18 +10,19 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 import harness
-from harness.base.files import write_text
+from harness.base.files import parse_yaml, write_text
 from harness.base.findings import Finding
 from harness.base.schema import read_versioned
+from harness.config.layers import nest
 from harness.logs.verdict import Figures
 from harness.rules.benchmarks import DEFAULT_BENCHMARK, Benchmark, Rules, load_benchmark
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
-from harness.runs.eligibility import Kind
 from harness.runs.observations import Ceiling, Observations
 
 RUN_FILE = "run.json"
 RUN_FORMAT_VERSION = 1
 
+Kind = Literal["full", "trial", "rehearsal", "simulated"]
 # A folder says "running" from before the engines load, so one whose process was killed never looks finished.
 Status = Literal["running", "finished", "stopped", "interrupted", "failed"]
 
@@ -36,12 +37,22 @@ class DatasetRecord(BaseModel):
     rows: int
     file_sha256: str | None
     source_sha256: str | None
+    source_md5: str | None = None
     content_sha256: str
 
 
-class CheckpointRecord(BaseModel):
+class CheckpointFacts(BaseModel):
+    """What decides whether it is the benchmark's model. The first release recorded none of it."""
+
     name: str
     folder: str
+    eos_ids: list[int] = Field(default_factory=list)
+    shape: dict[str, Any] | None = None
+    has_tokenizer: bool = True
+    other_calibration: str | None = None
+
+
+class CheckpointRecord(CheckpointFacts):
     fingerprint: str
 
 
@@ -62,6 +73,8 @@ class RunRecord(BaseModel):
     own_benchmark: Benchmark | None = None
     passed: bool = False
     submittable: bool = False
+    # The settings that count as harmless on the user's word alone.
+    vouched: list[str] = Field(default_factory=list)
     # Judged as a trial: on errors and the p99 limits, without early stopping.
     short: bool
     figures: Figures = Field(default_factory=Figures)
@@ -108,6 +121,13 @@ def versions() -> dict[str, str]:
         "python": platform.python_version(),
         "platform": platform.platform(),
     }
+
+
+def may_hold_secret(assignment: str) -> bool:
+    """Of a valid `--set KEY=VALUE`."""
+    key, _, text = assignment.partition("=")
+    values = nest(key.strip(), parse_yaml(text, key))
+    return bool(without_secrets(values) != values)
 
 
 def without_secrets(value: Any) -> Any:

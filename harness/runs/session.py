@@ -18,15 +18,17 @@ from harness.replicas.pool import ReplicaPool
 from harness.replicas.warmup import brief_requests, typical_requests
 from harness.rules.benchmarks import is_own_file, load_benchmark
 from harness.runs.ceiling import run_ceiling
-from harness.runs.eligibility import bar
+from harness.runs.eligibility import bars_of, facts_of, vouched
 from harness.runs.folder import write_samples
 from harness.runs.judging import judge_run
 from harness.runs.observing import is_steady, observed
 from harness.runs.plan import RunPlan
-from harness.runs.progress import RunView
+from harness.runs.progress import RunView, most_over_limit, why_doomed
 from harness.runs.record import CheckpointRecord, DatasetRecord, RunRecord, Status, now, versions, without_secrets
 
 _MIN_RATE_SAMPLES = 8
+# For a test that needs no rate: its queries wait at the replicas, as Offline's do.
+_UNPACED_QPS = 2000
 
 
 class Session:
@@ -45,8 +47,16 @@ class Session:
     ) -> None:
         self._close_pool(gently=error is None)
 
-    def run(self, plan: RunPlan, folder: Path, stop_when: Callable[[Trace], str | None] | None = None) -> RunRecord:
-        """Run one test into a claimed folder. `stop_when` can end it early by giving a reason.
+    def run(
+        self,
+        plan: RunPlan,
+        folder: Path,
+        stop_when: Callable[[Trace], str | None] | None = None,
+        *,
+        give_up: bool = False,
+    ) -> RunRecord:
+        """Run one test into a claimed folder. `stop_when` can end it early by giving a reason, and with `give_up` it
+        ends once it can no longer pass.
 
         A missed limit is a verdict. A fault or an interrupt is recorded in the folder and raised.
         """
@@ -66,14 +76,19 @@ class Session:
                 {**without_secrets(msgspec.to_builtins(info)), "host": replica.host}
                 for info, replica in zip(pool.infos, pool.replicas, strict=True)
             ]
-            bars = list({bar("engine", info.not_submittable) for info in pool.infos if info.not_submittable})
-            record = record.updated(
-                loadgen=describe_loadgen(plan, qps), engines=engines, findings=bars + record.findings
-            )
+            record = record.updated(loadgen=describe_loadgen(plan, qps), engines=engines)
+            bars = bars_of(record)
+            record = record.updated(findings=list(dict.fromkeys(bars + record.findings)))
             record.write(folder)
+
+            allowed = most_over_limit(spec, trial=plan.is_short)
 
             def watch(trace: Trace) -> str | None:
                 self._view.test_progress(trace.progress, spec, plan.time_scale)
+                if doom := why_doomed(trace.progress, allowed):
+                    if give_up:
+                        return doom
+                    self._view.test_doomed(doom)
                 if plan.settings.profile and not trace.profiling and is_steady(trace, spec.sample_count):
                     trace.profiling = True
                     pool.start_profile()
@@ -88,7 +103,7 @@ class Session:
                 return self._end(record, folder, trace, "stopped", Finding.error("stopped", reason))
             verdict = judge_run(plan, spec, folder, trace.samples)
             record = record.updated(
-                figures=verdict.figures, passed=verdict.passed, submittable=verdict.passed and not plan.bars + bars
+                figures=verdict.figures, passed=verdict.passed, submittable=verdict.passed and not bars
             )
             if score := verdict.figures.tokens_per_second:
                 record = record.updated(ceiling=run_ceiling(plan, pool.infos, trace.samples, score))
@@ -113,10 +128,14 @@ class Session:
         return pool
 
     def _rate_from_warmup(self, plan: RunPlan, pool: ReplicaPool, workload: Workload) -> float:
+        if not plan.needs_rate:
+            return _UNPACED_QPS / plan.time_scale
         if self._measured_samples_per_second is None:
-            # A full batch, unless that would take longer than a fair part of a short test.
+            # As many as run at once, unless that would take longer than a fair part of a short test.
             share = max(len(workload) // (4 * len(plan.replicas)), _MIN_RATE_SAMPLES)
-            requests = typical_requests(workload, min(pool.infos[0].max_sequences, share))
+            info, prompt_tokens = pool.infos[0], workload.prompts.lengths.mean()
+            room = max(int(info.kv_tokens / prompt_tokens), _MIN_RATE_SAMPLES) if info.kv_tokens else share
+            requests = typical_requests(workload, min(info.max_sequences, share, room))
             with self._view.activity("Measuring a rate, since none was given"):
                 self._measured_samples_per_second = pool.warm_up(requests, self._view.tick) / plan.time_scale
         qps = self._measured_samples_per_second * plan.settings.warmup.rate_factor
@@ -124,6 +143,8 @@ class Session:
 
     def _expected_rate(self, plan: RunPlan, qps: float) -> float:
         """Offline goes as fast as it can, whatever its target."""
+        if not (plan.needs_rate or plan.settings.qps):
+            return 0
         return (plan.settings.scenario == "offline" and self._measured_samples_per_second) or qps
 
     def _end(self, record: RunRecord, folder: Path, trace: Trace, status: Status, *findings: Finding) -> RunRecord:
@@ -173,6 +194,7 @@ def _first_record(plan: RunPlan) -> RunRecord:
         round=settings.round,
         benchmark=plan.benchmark.name,
         own_benchmark=load_benchmark(settings.benchmark) if is_own_file(settings.benchmark) else None,
+        vouched=vouched(settings.engine),
         short=plan.is_short,
         limits=plan.limits,
         findings=plan.findings,
@@ -182,10 +204,7 @@ def _first_record(plan: RunPlan) -> RunRecord:
         settings=without_secrets(settings.model_dump(mode="json")),
         loadgen=describe_loadgen(plan, settings.qps),
         dataset=DatasetRecord.model_validate(dataset, from_attributes=True) if dataset else None,
-        checkpoint=CheckpointRecord(
-            name=checkpoint.name, folder=str(checkpoint.folder), fingerprint=checkpoint.fingerprint
-        )
-        if checkpoint
-        else None,
+        checkpoint=checkpoint
+        and CheckpointRecord(**dict(facts_of(checkpoint, plan.benchmark)), fingerprint=checkpoint.fingerprint),
         versions=versions(),
     )

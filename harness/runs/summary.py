@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
@@ -11,12 +10,10 @@ from harness.base.console import print_findings
 from harness.base.findings import Finding
 from harness.logs.verdict import Figures
 from harness.rules.rounds import LatencyLimits
-from harness.runs.observations import print_observations
-
-if TYPE_CHECKING:
-    from harness.runs.observations import Ceiling
-    from harness.runs.plan import RunPlan
-    from harness.runs.record import RunRecord
+from harness.rules.standing import print_calmly
+from harness.runs.observations import Ceiling, print_observations
+from harness.runs.plan import RunPlan
+from harness.runs.record import RunRecord
 
 UNVERIFIED = "Result not verified by MLCommons Association."
 KIND_LABELS = {
@@ -27,16 +24,17 @@ KIND_LABELS = {
 }
 
 
-def print_plan(console: Console, plan: "RunPlan") -> None:
+def print_plan(console: Console, plan: RunPlan, *, why: bool = False) -> None:
     settings = plan.settings
     title = f"{settings.scenario.title()} {plan.mode} on {settings.system}"
-    console.print(Text.assemble((title, "bold"), f" ({KIND_LABELS[plan.kind]}, round {settings.round})"))
+    rules = f"{plan.benchmark.name}, round {settings.round}"
+    console.print(Text.assemble((title, "bold"), f" ({KIND_LABELS[plan.kind]}, {rules})"))
     if settings.description:
         console.print(settings.description)
-    print_findings(console, plan.findings)
+    print_calmly(console, plan.findings, why=why)
 
 
-def print_record(console: Console, record: "RunRecord", folder: Path, shown: Collection[Finding] = ()) -> None:
+def print_record(console: Console, record: RunRecord, folder: Path, shown: Collection[Finding] = ()) -> None:
     """`shown` are findings that the user has just seen with the plan."""
     outcome = ("PASSED", "bold green") if record.passed else ("FAILED", "bold red")
     standing = "submittable" if record.submittable else "not submittable"
@@ -47,8 +45,10 @@ def print_record(console: Console, record: "RunRecord", folder: Path, shown: Col
         overrides = record.settings.get("loadgen", {})
         own_limits = bool(overrides.get("ttft_limit_ms") or overrides.get("tpot_limit_ms"))
         print_figures(console, record.figures, record.limits, own_limits=own_limits, ceiling=record.ceiling)
+        if record.time_scale != 1 and record.figures.tokens_per_second:
+            console.print(f"  In simulated time: LoadGen's logs show {record.time_scale:g} times these rates.")
     elif record.mode == "accuracy" and record.passed:
-        console.print(f"  {record.figures.sample_count:,} answers logged. Score them with: tokenrig score {folder}")
+        console.print(f"  {record.figures.sample_count:,} answers logged.")
     print_observations(console, record.observations)
     print_findings(console, [finding for finding in record.findings if finding not in shown])
     console.print(f"Logs: {folder}")
@@ -60,7 +60,7 @@ def print_figures(
     limits: LatencyLimits | None,
     *,
     own_limits: bool = False,
-    ceiling: "Ceiling | None" = None,
+    ceiling: Ceiling | None = None,
 ) -> None:
     if figures.tokens_per_second is None:
         return

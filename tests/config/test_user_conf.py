@@ -18,6 +18,7 @@ def read(text, scenario="server", encoding="utf-8", **flags):
     [
         "*.Server.target_qps = 5.5",
         "*.Server.target_qps=5.5",
+        "*.Server.target_qps=5.5\n*.Server.performance_sample_count = 2048\n*.*.target_duration = 120000",
         "\ufeff*.Server.target_qps = 5.5\r\n\r\n",
         "llama2-70b.server.TARGET_QPS\t=\t5.5  # measured",
         "llama2-70b-99.9.Server.target_qps = 5.5",
@@ -67,6 +68,12 @@ def test_a_file_for_other_models_only_is_an_error():
         read("gptj.Server.target_qps = 5")
 
 
+def test_each_benchmark_reads_its_own_lines():
+    text = "llama2-70b.Server.target_qps = 80\nllama3_1-8b.Server.target_qps = 500\nllama3.1-405b.*.target_qps = 2"
+    assert [read(text, benchmark=name).qps for name in ("llama2-70b", "llama3.1-8b", "llama3.1-405b")] == [80, 500, 2]
+    assert read(text, "offline", benchmark="llama3.1-8b").qps == 100
+
+
 def test_an_empty_file_is_an_error():
     with pytest.raises(InputError, match="is empty"):
         read("")
@@ -82,8 +89,8 @@ def test_every_published_file_is_read(shared_data):
     assert len(paths) >= 10
     for path in paths:
         version = path.relative_to(shared_data).parts[1]
-        choices = Choices("mi300x_x8", path, flags={"round": version})
-        assert resolve(choices, path.parent.name.lower()).qps > 1, path
+        choices = Choices("endpoint", path, flags={"round": version, "benchmark": path.parent.parent.name})
+        assert resolve(choices, path.parent.name.lower()).qps, path
 
 
 @settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])

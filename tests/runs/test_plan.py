@@ -49,7 +49,7 @@ def test_the_calibration_file_is_a_trial_of_one_pass(calibration_file):
 @pytest.mark.parametrize(
     ("scenario", "flags", "message"),
     [
-        ("offline", {"qps": 10_000}, "would prepare 6,610,944 samples"),
+        ("offline", {"qps": 20_000}, "would prepare 13,221,888 samples"),
         ("server", {"qps": 0}, "--qps"),
         ("server", {"qps": float("nan")}, "finite"),
         ("server", {"samples": 0}, "--samples"),

@@ -1,0 +1,133 @@
+"""What makes a run submittable: before it, from its settings, and after it, from its record."""
+
+import pytest
+
+from harness.base.errors import InputError
+from harness.base.files import read_yaml, shipped_file, shipped_names
+from harness.config.harmless import doubtful_settings
+from harness.config.layers import Choices, merge, nest, resolve
+from harness.rules.standing import bar
+from harness.runs.eligibility import bars_of
+from harness.runs.plan import prepare
+from harness.runs.record import RunRecord, now
+
+
+def plan(*assignments):
+    return prepare(resolve(Choices("h200_x1", assignments=assignments), "offline"), dry_run=True)
+
+
+def record(**changes):
+    """Of a run with nothing against it, but for the changes, whose keys have __ for a dot."""
+    settings = resolve(Choices("h200_x1"), "offline")
+    official = settings.rules.benchmark.runner.dataset.evaluation
+    values = {
+        "status": "finished",
+        "kind": "full",
+        "passed": True,
+        "submittable": True,
+        "short": False,
+        "time_scale": 1,
+        "system": "h200_x1",
+        "scenario": "offline",
+        "mode": "performance",
+        "round": "v6.1",
+        "started_at": now(),
+        "limits": None,
+        "findings": [],
+        "loadgen": {},
+        "versions": {},
+        "eos_ids": [2],
+        "engines": [{}],
+        "settings": settings.model_dump(mode="json"),
+        "dataset": {
+            "name": "d",
+            "rows": 1,
+            "file_sha256": "",
+            "source_sha256": official.sha256[0],
+            "content_sha256": "",
+        },
+        "checkpoint": {
+            "name": "m",
+            "folder": "m",
+            "fingerprint": "0",
+            "shape": read_yaml(shipped_file("models", "llama2-70b")),
+        },
+    }
+    for key, value in changes.items():
+        values = merge(values, nest(key.replace("__", "."), value))
+    return RunRecord.model_validate(values)
+
+
+@pytest.mark.parametrize(
+    ("assignment", "name"),
+    [
+        ("engine.options.hf_overrides={num_hidden_layers: 40}", "hf_overrides"),
+        ("engine.options.hf_overrides={cudagraph_mode: 1}", "hf_overrides"),
+        ("engine.options.logits_processors=[mine]", "logits_processors"),
+        ("engine.options.load_format=tensorizer", "load_format"),
+        ("engine.options.worker_cls=mine.Worker", "worker_cls"),
+        ("engine.options.scheduler_cls=mine.Scheduler", "scheduler_cls"),
+        ("engine.options.compilation_config.backend=mine", "compilation_config"),
+        ("engine.env.PYTHONPATH=/patches", "PYTHONPATH"),
+        ("engine.trust_remote_code=true", "trust_remote_code"),
+    ],
+)
+def test_a_setting_not_known_to_be_harmless_bars_a_run_until_it_is_vouched_for(assignment, name):
+    doubted = plan(assignment)
+    [reason] = [finding.message for finding in doubted.bars if finding.rule == "unvouched"]
+    assert doubted.kind == "trial" and f"engine.vouch=[{name}]" in reason
+    assert plan(assignment, "engine.vouch=[seed]").kind == "trial"
+    vouched = plan(assignment, f"engine.vouch=[{name}]")
+    assert vouched.kind == "full"
+    assert [name in finding.message for finding in vouched.notes if finding.rule == "vouched"] == [True]
+
+
+def test_usual_settings_need_no_vouching():
+    usual = ["load_format=SafeTensors", "compilation_config.cudagraph_mode=FULL", "hf_overrides=null", "seed=1"]
+    assert plan(*(f"engine.options.{option}" for option in usual), "engine.env.NCCL_DEBUG=INFO").kind == "full"
+
+
+@pytest.mark.parametrize("system", shipped_names("systems"))
+def test_no_shipped_system_or_tuning_range_needs_vouching(system):
+    for scenario in ("offline", "server", "interactive"):
+        settings = resolve(Choices(system), scenario)
+        assert doubtful_settings(settings.engine) == {}
+        ranges = {"options": dict.fromkeys(settings.tune.options, 1), "env": dict.fromkeys(settings.tune.env, "1")}
+        assert doubtful_settings(settings.engine.model_copy(update=ranges)) == {}
+
+
+@pytest.mark.parametrize(
+    ("changes", "rules"),
+    [
+        ({}, []),
+        ({"submittable": False, "kind": "trial"}, []),
+        ({"settings__engine": {"name": "simulated"}}, ["simulated"]),
+        ({"settings__samples": 50}, ["trial"]),
+        ({"settings__loadgen__min_duration_ms": 1}, ["relaxed-rule"]),
+        ({"settings__engine__options__hf_overrides__a": 1}, ["unvouched"]),
+        ({"settings__engine__options__hf_overrides__a": 1, "settings__engine__vouch": ["hf_overrides"]}, []),
+        ({"settings__unheard_of": 1}, ["unverified"]),
+        ({"dataset__source_sha256": "0"}, ["dataset"]),
+        ({"dataset": None}, ["unverified"]),
+        ({"checkpoint": None}, ["unverified"]),
+        ({"checkpoint__shape__num_hidden_layers": 40}, ["model"]),
+        ({"checkpoint__has_tokenizer": False}, ["model"]),
+        ({"checkpoint__other_calibration": "calibrated on poems"}, ["calibration"]),
+        ({"eos_ids": [2, 13]}, ["model"]),
+        ({"engines": [{}, {"not_submittable": "it speculates"}]}, ["engine"]),
+        # As the first release recorded a checkpoint.
+        ({"checkpoint__shape": None}, []),
+        ({"checkpoint__shape": None, "findings": [bar("model", "it is small")]}, ["model"]),
+    ],
+)
+def test_a_record_is_judged_by_its_evidence_and_not_by_its_flags(changes, rules):
+    assert [finding.rule for finding in bars_of(record(**changes))] == rules
+
+
+def test_replicas_share_a_gpu_only_with_a_part_of_its_memory_each():
+    twice = ("replicas.count=2", "replicas.devices=[0,0]")
+    with pytest.raises(InputError, match=r"GPU 0 2 times.*under 0\.50"):
+        plan(*twice)
+    assert "shared-gpu" in [note.rule for note in plan(*twice, "engine.options.gpu_memory_utilization=0.45").notes]
+    with pytest.raises(InputError, match="a GPU each"):
+        plan("replicas.devices=[0,0]", "engine.options={tensor_parallel_size: 2, gpu_memory_utilization: 0.4}")
