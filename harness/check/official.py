@@ -2,11 +2,11 @@
 
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from harness.base.errors import InputError
 from harness.base.findings import Finding
+from harness.base.folders import scratch_folder
 
 # Its place today, and at tag v4.1.
 _SCRIPTS = ("tools/submission/submission_checker/main.py", "tools/submission/submission_checker.py")
@@ -24,10 +24,10 @@ def find_official_checker(checkout: Path) -> Path:
 def run_official_checker(script: Path, root: Path, round_name: str) -> list[Finding]:
     """With no flag that skips a check. It must both exit with 0 and say so."""
     command = [sys.executable, "-B", str(script), "--input", str(root.absolute()), "--version", round_name]
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         try:
             process = subprocess.run(
-                [*command, "--csv", str(Path(scratch, "summary.csv"))],
+                [*command, "--csv", str(scratch / "summary.csv")],
                 cwd=scratch,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

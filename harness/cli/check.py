@@ -14,7 +14,7 @@ from harness.cli.output import finish
 from harness.cli.run import ScenarioName
 
 if TYPE_CHECKING:
-    from harness.check.check_tree import TreeCheck
+    from harness.check.tree import TreeCheck
 
 OfficialChecker = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A checkout of mlcommons/inference, whose checker is run too.")
@@ -31,11 +31,10 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Judge a log folder or a submission tree, ours or anyone's."""
-    from harness.check.check_logs import check_log_folder, holds_one_test
-    from harness.check.check_tree import check_tree
+    from harness.check import display
+    from harness.check.log_folder import check_log_folder, holds_one_test
     from harness.check.official import find_official_checker, run_official_checker
-    from harness.rules.rounds import load_round
-    from harness.submission import display
+    from harness.check.tree import check_tree
 
     path = path.expanduser()
     if not path.exists():
@@ -43,11 +42,10 @@ def check(
     if not path.is_dir() and not (path.name.startswith(("mlperf_log_", "run.json")) and holds_one_test(path.parent)):
         raise InputError(f"{path} is a file. Name a folder of LoadGen's logs, or a submission tree.")
     folder = path if path.is_dir() else path.parent
-    rules = load_round(round_name) if round_name else None
     if holds_one_test(folder):
         if official_checker is not None:
             raise InputError(f"The official checker takes a submission tree, and {folder} is one test's folder.")
-        log = check_log_folder(folder, rules, scenario.value if scenario else None)
+        log = check_log_folder(folder, round_name, scenario.value if scenario else None)
         result = {name: getattr(log, name) for name in ("scenario", "mode", "kind", "round", "passed", "submittable")}
         result |= {**asdict(log.figures), "findings": log.findings}
         finish(result, lambda console: display.print_log_check(console, log), as_json=as_json, passed=log.passed)
@@ -55,7 +53,7 @@ def check(
     if scenario is not None:
         raise InputError("--scenario is for a log folder. In a tree, each folder's name gives its scenario.")
     script = official_checker and find_official_checker(official_checker)
-    tree = check_tree(folder, rules)
+    tree = check_tree(folder, round_name)
     if script is not None:
         official = [found for root, name in tree.rounds.items() for found in run_official_checker(script, root, name)]
         tree = replace(tree, findings=tree.findings + official)
@@ -73,5 +71,8 @@ def check(
 
 def results_as_json(tree: "TreeCheck") -> list[dict[str, Any]]:
     """Each result's figures have the keys that `run` gives them."""
-    results = [asdict(result) for result in tree.results]
-    return [{**result.pop("figures"), **result} for result in results]
+    names = ("division", "submitter", "system", "benchmark", "scenario", "accuracy")
+    return [
+        {**asdict(result.figures), **{name: getattr(result, name) for name in names}, "round": result.rules.round.name}
+        for result in tree.results
+    ]

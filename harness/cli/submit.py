@@ -54,15 +54,16 @@ def submit(
     """Run every required test, then write and check the submission tree. Resumable."""
     from harness.accuracy.answers import Sources
     from harness.base.findings import has_errors
+    from harness.check import display
     from harness.check.official import find_official_checker, run_official_checker
     from harness.config.layers import resolve
-    from harness.config.settings import Settings
     from harness.rules.rounds import Scenario
     from harness.runs.folder import RESULTS
+    from harness.runs.plan import RunPlan, prepare
     from harness.runs.progress import RunView
-    from harness.submission import display, flow
-    from harness.submission.packaging import package_folders
+    from harness.submission import flow
     from harness.submission.request import Request
+    from harness.submission.results import read_runs
     from harness.submission.workspace import Workspace
 
     root = out.expanduser() if out else RESULTS / ("mock-submission" if mock else "submission")
@@ -73,23 +74,22 @@ def submit(
         description_file=description,
         mock=mock,
         dry_run=dry_run,
+        sources=Sources(model, dataset),
     )
     script = official_checker and find_official_checker(official_checker)
-    view = RunView(make_console(stderr=True))
+    plans: dict[Scenario, RunPlan] = {}
     if folders:
         if system or scenarios or user_conf or round_name or assignments or qps is not None:
             raise InputError("Finished runs are packaged as they are. Leave out the system, scenarios and settings.")
-        outcome = package_folders(request, folders, Sources(model, dataset), view)
     else:
         wanted = scenarios or [ScenarioName.offline, ScenarioName.server]
         if qps is not None and ScenarioName.server not in wanted:
             raise InputError("--qps is Server's rate. For another scenario, use for example --set offline.qps=N.")
-        settings: dict[Scenario, Settings] = {}
         for name in (name for name in ScenarioName if name in wanted):
             flags = {"model": model, "dataset": dataset, "round": round_name, "qps": qps if name == "server" else None}
             choices = options.choices(system or ("mock" if mock else "demo"), assignments, user_conf, **flags)
-            settings[name.value] = resolve(choices, name.value)
-        outcome = flow.submit(request, settings, view)
+            plans[name.value] = prepare(resolve(choices, name.value))
+    outcome = flow.submit(request, plans, read_runs(folders or []), RunView(make_console(stderr=True)))
 
     tree, findings = outcome.tree, list(outcome.findings)
     if script is not None and tree is not None:

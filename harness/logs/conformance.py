@@ -2,39 +2,39 @@
 
 from harness.base.findings import Finding
 from harness.logs.detail_log import DetailLog
-from harness.logs.verdict import read_figures
-from harness.rules.rounds import Round, Scenario, round_with_seeds
+from harness.logs.figures import read_figures
+from harness.rules.benchmarks import Rules
+from harness.rules.rounds import Scenario
 
 
-def rule_breaches(log: DetailLog, rules: Round, scenario: Scenario) -> list[Finding]:
+def rule_breaches(log: DetailLog, rules: Rules, scenario: Scenario) -> list[Finding]:
     """An error for each effective setting that bars a performance or accuracy log from a submission."""
-    findings = []
+    round_, benchmark, findings = rules.round, rules.benchmark, []
 
     def expect(rule: str, holds: bool, key: str, wanted: object) -> None:
         if not holds:
             found = log.values.get(key, "absent")
-            message = f"{log.path}: {key} is {found}, and round {rules.name} needs {wanted}."
+            message = f"{log.path}: {key} is {found}, and round {round_.name} needs {wanted}."
             findings.append(Finding.error(rule, message))
 
     def expect_equal(rule: str, key: str, wanted: object) -> None:
         expect(rule, log.values.get(key) == wanted, key, wanted)
 
     expect_equal("scenario", "effective_scenario", "Offline" if scenario == "offline" else "Server")
-    expect_equal("dataset-size", "qsl_reported_total_count", rules.sample_count)
+    expect_equal("dataset-size", "qsl_reported_total_count", benchmark.sample_count)
     if log.is_accuracy:
         if "effective_accuracy_sample_count" in log.values:
-            expect_equal("dataset-size", "effective_accuracy_sample_count", rules.sample_count)
+            expect_equal("dataset-size", "effective_accuracy_sample_count", benchmark.sample_count)
         return findings
 
-    if log.seeds != rules.seeds:
-        other = round_with_seeds(log.seeds) if log.seeds else None
-        whose = f"round {other.name}" if other else "no known round"
-        findings.append(Finding.error("seeds", f"{log.path} has the seeds of {whose}, not of {rules.name}."))
-    expect_equal("dataset-size", "effective_performance_sample_count", rules.sample_count)
+    if log.seeds != round_.seeds:
+        whose = f"round {log.round.name}" if log.round else "no known round"
+        findings.append(Finding.error("seeds", f"{log.path} has the seeds of {whose}, not of {round_.name}."))
+    expect_equal("dataset-size", "effective_performance_sample_count", benchmark.sample_count)
     expect_equal("token-latencies", "requested_use_token_latencies", True)
     key, samples = "effective_sample_concatenate_permutation", read_figures(log).sample_count
     # Some v4.1 builds do not log it. Whole copies of the dataset then bear it out.
-    if key not in log.values and samples and samples % rules.sample_count == 0:
+    if key not in log.values and samples and samples % benchmark.sample_count == 0:
         message = f"{log.path} lacks {key}, but its {samples:,} samples are whole copies of the dataset."
         findings.append(Finding.warning("equal-issue", message))
     else:
@@ -42,15 +42,15 @@ def rule_breaches(log: DetailLog, rules: Round, scenario: Scenario) -> list[Find
     for key in ("effective_performance_issue_same", "effective_performance_issue_unique"):
         expect("sample-choice", not log.values.get(key), key, False)
     key = "effective_min_duration_ms"
-    expect("min-duration", (log.number(key) or 0) >= rules.min_duration_ms, key, f"{rules.min_duration_ms} or more")
+    expect("min-duration", (log.number(key) or 0) >= round_.min_duration_ms, key, f"{round_.min_duration_ms} or more")
 
-    limits = rules.limits.get(scenario)
+    limits = benchmark.limits.get(scenario)
     if limits is not None:
         expect_equal("percentile", "effective_target_latency_percentile", 0.99)
         for name, limit_ms in (("ttft", limits.ttft_ms), ("tpot", limits.tpot_ms)):
             key, limit_ns = f"requested_server_{name}_latency", round(limit_ms * 1e6)
             expect("relaxed-limit", 0 < (log.number(key) or 0) <= limit_ns, key, f"{limit_ns} ns or less")
-    if log.is_offline and samples is not None and samples < rules.sample_count:
-        message = f"{log.path}: Offline ran {samples:,} samples and needs {rules.sample_count:,}."
+    if log.is_offline and samples is not None and samples < benchmark.sample_count:
+        message = f"{log.path}: Offline ran {samples:,} samples and needs {benchmark.sample_count:,}."
         findings.append(Finding.error("sample-count", message))
     return findings

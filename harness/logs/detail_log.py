@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.base.errors import InputError
 from harness.base.files import read_text
-from harness.rules.rounds import Seeds
+from harness.rules.rounds import Mode, Round, Seeds, round_with_seeds
 
 DETAIL_LOG = "mlperf_log_detail.txt"
 SUMMARY_LOG = "mlperf_log_summary.txt"
@@ -40,6 +40,18 @@ class DetailLog:
         return Seeds.model_validate(seeds) if all(type(seed) is int for seed in seeds.values()) else None
 
     @property
+    def round(self) -> Round | None:
+        return round_with_seeds(self.seeds) if self.seeds else None
+
+    @property
+    def mode(self) -> Mode:
+        return "accuracy" if self.is_accuracy else "test06" if self.is_audit else "performance"
+
+    @property
+    def score_key(self) -> str:
+        return "result_tokens_per_second" if self.is_offline else "result_completed_tokens_per_second"
+
+    @property
     def is_offline(self) -> bool:
         return self.values.get("effective_scenario") == "Offline"
 
@@ -51,9 +63,8 @@ class DetailLog:
     def is_complete(self) -> bool:
         if self.is_accuracy:
             return "power_end" in self.values
-        score = "result_tokens_per_second" if self.is_offline else "result_completed_tokens_per_second"
         # The score is the last result, and is left out only where no tokens are counted.
-        last = score if self.values.get("requested_use_token_latencies") else "result_validity"
+        last = self.score_key if self.values.get("requested_use_token_latencies") else "result_validity"
         return last in self.values
 
     @property

@@ -26,20 +26,23 @@ class QueueTrend:
 
     @property
     def growing(self) -> bool:
-        return any(
-            later - earlier > max(_MIN_GROWTH * earlier, _NOISE_SIGMAS * math.sqrt(earlier + 1))
-            for earlier, later in (self.waiting, self.in_flight)
-        )
+        return _grew(*self.waiting) or _grew(*self.in_flight)
 
     def finding(self) -> Finding:
-        counts = (
-            f"from the third quarter of the arrivals to the last, samples waiting for a first token went from "
-            f"{self.waiting[0]:,.1f} to {self.waiting[1]:,.1f}, and samples in flight from "
-            f"{self.in_flight[0]:,.1f} to {self.in_flight[1]:,.1f}"
+        counts = {"samples waiting for a first token": self.waiting, "samples in flight": self.in_flight}
+        changes = " and ".join(
+            f"{name} {'rose' if self.growing else 'went'} from {earlier:,.1f} to {later:,.1f}"
+            for name, (earlier, later) in counts.items()
+            if _grew(earlier, later) == self.growing
         )
+        trend = f"between the third quarter of the arrivals and the last, {changes}"
         if self.growing:
-            return Finding.warning("queue-growing", f"The queue was growing: {counts}. A longer test may fail.")
-        return Finding.info("queue-steady", f"The queue was not growing: {counts}.")
+            return Finding.warning("queue-growing", f"The queue was growing: {trend}. A longer test may fail.")
+        return Finding.info("queue-steady", f"The queue was not growing: {trend}.")
+
+
+def _grew(earlier: float, later: float) -> bool:
+    return later - earlier > max(_MIN_GROWTH * earlier, _NOISE_SIGMAS * math.sqrt(earlier + 1))
 
 
 def queue_trend(

@@ -11,7 +11,6 @@ import numpy as np
 
 from harness.base.files import read_text
 from harness.base.findings import Finding
-from harness.data.prompts import LLAMA2_EOS_ID
 from harness.logs.accuracy_log import Answer, read_answers
 
 REPORT_FILE = "verify_accuracy.txt"
@@ -34,8 +33,8 @@ class Verification:
         return f"{lines}TEST06 verification {'failed' if self.findings else 'complete'}\n"
 
 
-def verify_test06(path: Path, *, offline: bool, eos_ids: Collection[int] = ()) -> Verification:
-    """`path` is the test's accuracy log. Raises InputError for a damaged one. The EOS is Llama 2's unless given."""
+def verify_test06(path: Path, *, offline: bool, eos_ids: Collection[int]) -> Verification:
+    """`path` is the test's accuracy log. Raises InputError for a damaged one."""
     answers = read_answers(path)
     findings = []
     has_evidence = len(answers) >= _MIN_ANSWERS
@@ -57,7 +56,7 @@ def verify_test06(path: Path, *, offline: bool, eos_ids: Collection[int] = ()) -
         return answer.first_ids.size > 0 and np.array_equal(answer.ids[: answer.first_ids.size], answer.first_ids)
 
     def stops_at_eos(answer: Answer) -> bool:
-        return not np.isin(answer.ids[:-1], list(eos_ids) or [LLAMA2_EOS_ID]).any()
+        return not np.isin(answer.ids[:-1], list(eos_ids)).any()
 
     def is_as_long_as_reported(answer: Answer) -> bool:
         return 0 < answer.ids.size == answer.token_count

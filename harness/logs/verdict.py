@@ -1,100 +1,61 @@
-"""Judge one test from its detail log. LoadGen prints VALID over errors, so its word is only one input."""
+"""The verdict on one test, ours or anyone's. LoadGen prints VALID over errors, so its word is only one input."""
 
 import math
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
+from harness.base.files import read_text
 from harness.base.findings import Finding, has_errors
-from harness.logs.detail_log import DetailLog
-from harness.rules.early_stopping import MIN_QUERIES, allowed_over_limit
-from harness.rules.rounds import LatencyLimits
+from harness.logs.conformance import rule_breaches
+from harness.logs.detail_log import ACCURACY_LOG, SUMMARY_LOG, DetailLog
+from harness.logs.figures import Figures as Figures
+from harness.logs.figures import read_figures
+from harness.logs.performance import performance_findings
+from harness.logs.test06 import verify_test06
+from harness.rules.benchmarks import Rules
+from harness.rules.rounds import LatencyLimits, Scenario
 
-_P99_KEYS = {
-    "ttft": "result_first_token_99.00_percentile_latency_ns",
-    "tpot": "result_time_per_output_token_99.00_percentile_ns",
-}
-# LoadGen already adds 10% to an Offline rate; this covers the spread between runs.
-_OFFLINE_RATE_HEADROOM = 1.05
-
-
-@dataclass(frozen=True, kw_only=True)
-class Figures:
-    """None where the test has no such figure: latencies in Offline, and all of them in an accuracy run."""
-
-    tokens_per_second: float | None = None
-    samples_per_second: float | None = None
-    ttft_p99_ms: float | None = None
-    tpot_p99_ms: float | None = None
-    target_qps: float | None = None
-    sample_count: int | None = None
-    duration_s: float | None = None
+_SUMMARY_RESULT = re.compile(r"^Result is\s*:\s*(\w+)", re.MULTILINE)
+_SUMMARY_SCORE = re.compile(r"^(?:Completed tokens|Tokens) per second\s*:\s*(\d+\.?\d*(?:e\+\d\d)?)", re.MULTILINE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
     figures: Figures
-    limits: LatencyLimits | None
     findings: list[Finding]
+    # Of TEST06, the text of verify_accuracy.txt.
+    test06_report: str | None = None
 
     @property
     def passed(self) -> bool:
         return not has_errors(self.findings)
 
 
-def judge(log: DetailLog, limits: LatencyLimits | None, *, trial: bool = False, time_scale: float = 1) -> Verdict:
-    """A trial is judged on errors and the p99 limits. Accuracy and audit runs are judged on errors alone.
+def judge(
+    log: DetailLog,
+    limits: LatencyLimits | None = None,
+    *,
+    held_to: tuple[Rules, Scenario] | None = None,
+    trial: bool = False,
+    time_scale: float = 1,
+    eos_ids: Collection[int] | None = None,
+) -> Verdict:
+    """A trial is judged on errors and the p99 limits, and an accuracy run on errors alone.
 
-    `time_scale` undoes a simulation's speed-up, so that figures and limits are in simulated time.
+    With `held_to`, LoadGen's settings must be those of a submission. With `eos_ids`, the answers of TEST06 are
+    verified, and InputError is raised if they cannot be read. `time_scale` undoes a simulation's speed-up.
     """
-    figures = read_figures(log, time_scale)
-    findings = _log_findings(log)
-    if log.is_complete and not log.is_accuracy and not log.is_audit:
-        findings += _implausible_figures(log, figures)
-        if not log.is_offline and limits is not None:
-            findings += _latency_findings(log, figures, limits, trial)
-        findings += _length_findings(log, figures, time_scale)
-        if not trial and not has_errors(findings) and log.values.get("result_validity") != "VALID":
-            reason = log.values.get("result_invalid_reason") or "it gives no reason"
-            findings.append(Finding.error("invalid", f"{log.path}: LoadGen says INVALID: {reason}"))
-    return Verdict(figures=figures, limits=limits, findings=findings)
-
-
-def read_figures(log: DetailLog, time_scale: float = 1) -> Figures:
-    def scaled(key: str, factor: float) -> float | None:
-        value = log.number(key)
-        return None if value is None else value * factor
-
-    target_qps = scaled("effective_target_qps", 1 / time_scale)
-    if log.is_accuracy:
-        count = log.number("qsl_reported_total_count")
-        return Figures(target_qps=target_qps, sample_count=round(count) if count else None)
-    if log.is_offline:
-        samples_per_second = scaled("result_samples_per_second", 1 / time_scale)
-        duration_s = scaled("result_max_latency_ns", time_scale / 1e9)
-        return Figures(
-            tokens_per_second=scaled("result_tokens_per_second", 1 / time_scale),
-            samples_per_second=samples_per_second,
-            target_qps=target_qps,
-            sample_count=_offline_sample_count(log, (samples_per_second or 0) * (duration_s or 0)),
-            duration_s=duration_s,
-        )
-    count = log.number("result_query_count")
-    return Figures(
-        tokens_per_second=scaled("result_completed_tokens_per_second", 1 / time_scale),
-        samples_per_second=scaled("result_completed_samples_per_sec", 1 / time_scale),
-        ttft_p99_ms=scaled(_P99_KEYS["ttft"], time_scale / 1e6),
-        tpot_p99_ms=scaled(_P99_KEYS["tpot"], time_scale / 1e6),
-        target_qps=target_qps,
-        sample_count=round(count) if count else None,
-        duration_s=scaled("generated_query_duration", time_scale / 1e9),
-    )
-
-
-def _offline_sample_count(log: DetailLog, measured: float) -> int | None:
-    """v4.1 logs the count from before it was rounded up to whole datasets; the rate has six digits."""
-    logged = log.number("generated_samples_per_query") or 0
-    return round(logged if math.isclose(logged, measured, rel_tol=1e-4) else measured) or None
+    figures, findings, report = read_figures(log, time_scale), _log_findings(log), None
+    if log.mode == "performance" and log.is_complete:
+        findings += performance_findings(log, figures, limits, trial, time_scale) + _summary_findings(log)
+    if log.mode != "test06" and held_to is not None:
+        findings += rule_breaches(log, *held_to)
+    if log.mode == "test06" and eos_ids is not None:
+        verification = verify_test06(log.path.with_name(ACCURACY_LOG), offline=log.is_offline, eos_ids=eos_ids)
+        findings, report = findings + verification.findings, verification.report
+    return Verdict(figures=figures, findings=findings, test06_report=report)
 
 
 def _log_findings(log: DetailLog) -> list[Finding]:
@@ -112,86 +73,19 @@ def _log_findings(log: DetailLog) -> list[Finding]:
     return findings
 
 
-def _implausible_figures(log: DetailLog, figures: Figures) -> list[Finding]:
-    if not figures.tokens_per_second or figures.tokens_per_second <= 0:
-        message = f"{log.path} counts no tokens. Token latencies must be on, and each answer must give its length."
-        return [Finding.error("no-tokens", message)]
-    if not log.is_offline and (
-        (figures.ttft_p99_ms or 0) <= 0
-        or figures.tpot_p99_ms is None
-        or figures.tpot_p99_ms < 0
-        or log.number("result_first_token_min_latency_ns") == 0
-    ):
-        message = f"{log.path}: TTFT or TPOT is missing or impossible, so first tokens were not all reported."
-        return [Finding.error("implausible-latency", message)]
-    return []
-
-
-def _latency_findings(log: DetailLog, figures: Figures, limits: LatencyLimits, trial: bool) -> list[Finding]:
-    queries = figures.sample_count or 0
-    allowed = allowed_over_limit(queries)
-    weigh = Finding.warning if trial else Finding.error
-    findings = []
-    for name, p99_ms, limit_ms in [
-        ("ttft", figures.ttft_p99_ms, limits.ttft_ms),
-        ("tpot", figures.tpot_p99_ms, limits.tpot_ms),
-    ]:
-        if p99_ms is None:
-            continue
-        outcome = str(log.values.get(f"early_stopping_{name}_result", ""))
-        # LoadGen accepts a percentile equal to the limit, but the official checker does not.
-        if p99_ms >= limit_ms:
-            message = (
-                f"{name.upper()} p99 is {p99_ms:,.1f} ms and must be under {limit_ms:,g} ms: it is over by "
-                f"{p99_ms - limit_ms:,.1f} ms ({p99_ms / limit_ms - 1:.1%}). {_try_next(figures, limits)}"
-            )
-            findings.append(Finding.error(f"{name}-limit", message))
-        elif allowed is not None and "unsuccessful" in outcome:
-            # LoadGen gives the length at which the misses would be allowed, which tells their number.
-            more = re.search(r"at least (\d{1,12}) more", outcome)
-            over = allowed_over_limit(queries + int(more[1])) if more else "more"
-            message = (
-                f"{name.upper()} p99 is under its limit, but early stopping fails: of {queries:,} queries "
-                f"{allowed:,} may be over {limit_ms:,g} ms, and {over} were. {_try_next(figures, limits)}"
-            )
-            findings.append(weigh("early-stopping", message))
-    if allowed is None:
-        message = (
-            f"{queries:,} queries are too few for LoadGen's early stopping, so its summary says INVALID. "
-            f"It needs {MIN_QUERIES} with none over a limit: try --samples {MIN_QUERIES} or more."
-        )
-        findings.append((Finding.info if trial else Finding.error)("early-stopping", message))
-    return findings
-
-
-def _try_next(figures: Figures, limits: LatencyLimits) -> str:
-    """A small miss takes a small step. After a large one, go below what the system really completed."""
-    if not figures.target_qps:
-        return "Try a lower --qps."
-    excess = max((figures.ttft_p99_ms or 0) / limits.ttft_ms, (figures.tpot_p99_ms or 0) / limits.tpot_ms)
-    if excess < 2:
-        qps = figures.target_qps * (0.97 if excess < 1.1 else 0.9)
-    else:
-        qps = min(0.8 * figures.target_qps, 0.95 * (figures.samples_per_second or math.inf))
-    return f"Try --qps {float(f'{qps:.3g}'):g}."
-
-
-def _length_findings(log: DetailLog, figures: Figures, time_scale: float) -> list[Finding]:
-    findings = []
-    if log.values.get("result_min_duration_met") is False:
-        needed_s = (log.number("effective_min_duration_ms") or 0) * time_scale / 1e3
-        lasted_s = figures.duration_s or 0
-        message = (
-            f"The test lasted {lasted_s:,.1f} s of the {needed_s:,g} s needed: {needed_s - lasted_s:,.1f} s short."
-        )
-        if log.is_offline and figures.samples_per_second:
-            qps = math.ceil(figures.samples_per_second * _OFFLINE_RATE_HEADROOM)
-            message += (
-                f" The target rate sets the number of samples, and the system did "
-                f"{figures.samples_per_second:,.1f} a second. Try --qps {qps}, or --samples N for a trial."
-            )
-        findings.append(Finding.error("min-duration", message))
-    if log.values.get("result_min_queries_met") is False:
-        message = f"{log.path}: fewer queries ran than the {log.values.get('effective_min_query_count')} required."
-        findings.append(Finding.error("min-queries", message))
-    return findings
+def _summary_findings(log: DetailLog) -> list[Finding]:
+    path = log.path.with_name(SUMMARY_LOG)
+    if not path.is_file():
+        return []
+    text = read_text(path)
+    result, score = _SUMMARY_RESULT.search(text), _SUMMARY_SCORE.search(text)
+    logged, validity = log.number(log.score_key), log.values.get("result_validity")
+    # The detail log keeps six digits, and the summary two decimals.
+    same_score = logged is None or (score and math.isclose(float(score[1]), logged, rel_tol=1e-5, abs_tol=0.01))
+    if same_score and result is not None and result[1] == validity:
+        return []
+    message = (
+        f"{path} says {result[1] if result else 'no result'} and {score[1] if score else 'no'} tokens/s, but the "
+        f"detail log {validity} and {logged}. They are not from one run, or one was edited."
+    )
+    return [Finding.error("summary-mismatch", message)]

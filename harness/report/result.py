@@ -11,7 +11,7 @@ import pandas
 from harness.base.errors import InputError, first_line
 from harness.base.files import read_json_object, read_text
 from harness.base.findings import Finding
-from harness.check.check_logs import LogCheck, check_log_folder
+from harness.check.log_folder import LogCheck, check_log_folder
 from harness.config.layers import flatten
 from harness.loadgen.messages import Sample
 from harness.logs.detail_log import DETAIL_LOG, DetailLog, read_detail_log

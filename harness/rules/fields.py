@@ -47,7 +47,7 @@ SYSTEM_NOTE_FIELDS = (
 MEASUREMENT_FIELDS = {
     "input_data_types": "such as int32",
     "retraining": "No, in the closed division",
-    "starting_weights_filename": "such as meta-llama/Llama-2-70b-chat-hf",
+    "starting_weights_filename": "the reference model's name on the hub",
     "weight_data_types": "such as fp8",
     "weight_transformations": "such as quantization, or none",
 }

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from harness.base.errors import InputError
-from harness.rules.floors import Target
-from harness.rules.rounds import Round, Scenario
+from harness.rules.benchmarks import Rules, Target
+from harness.rules.rounds import Scenario
 
 Division = Literal["closed", "open"]
 DIVISIONS = ("closed", "open", "network")
@@ -19,7 +19,7 @@ class Slot:
     """One result: a scenario of a benchmark on a system. The names are those of its folders."""
 
     submitter_folder: Path
-    rules: Round
+    rules: Rules
     system: str
     benchmark: str
     scenario: str
@@ -38,16 +38,16 @@ class Slot:
 
     @property
     def test06(self) -> Path:
-        return self._under("compliance" if self.rules.layout == "A" else "results") / "TEST06"
+        return self._under("compliance" if self.rules.round.layout == "A" else "results") / "TEST06"
 
     @property
     def measurements(self) -> Path:
-        return self._under("measurements" if self.rules.layout == "A" else "results")
+        return self._under("measurements" if self.rules.round.layout == "A" else "results")
 
     @property
     def measurements_json(self) -> Path:
         """Layout A takes any name that begins with the system's; v4.1 reads the implementation from it."""
-        if self.rules.layout == "B":
+        if self.rules.round.layout == "B":
             return self.measurements / "measurements.json"
         return self.measurements / f"{self.system}_{IMPLEMENTATION}_{self.scenario}.json"
 
@@ -57,25 +57,27 @@ class Slot:
 
     @property
     def source(self) -> Path:
-        return self.submitter_folder / ("code" if self.rules.layout == "A" else "src")
+        return self.submitter_folder / ("code" if self.rules.round.layout == "A" else "src")
 
     def _under(self, top: str) -> Path:
         return self.submitter_folder / top / self.system / self.benchmark / self.scenario
 
 
-def has_interactive_benchmark(rules: Round) -> bool:
+def has_interactive_benchmark(rules: Rules) -> bool:
     """In v5.0, Interactive was a benchmark of its own, whose scenarios were Offline and Server."""
-    return any("interactive" in name for name in rules.benchmarks)
+    return any("interactive" in name for name in rules.benchmark.folders)
 
 
-def has_interactive_folder(rules: Round) -> bool:
-    return "interactive" in rules.limits and not has_interactive_benchmark(rules)
+def has_interactive_folder(rules: Rules) -> bool:
+    return "interactive" in rules.benchmark.limits and not has_interactive_benchmark(rules)
 
 
-def benchmark_name(rules: Round, target: Target) -> str:
-    name = f"{rules.model}-{target}"
-    if name not in rules.benchmarks:
-        raise InputError(f"Round {rules.name} has no {target}% target, only {', '.join(rules.benchmarks)}.")
+def benchmark_name(rules: Rules, target: Target) -> str:
+    name = f"{rules.benchmark.name}-{target}"
+    if name not in rules.benchmark.folders:
+        raise InputError(
+            f"Round {rules.round.name} has no {target}% target, only {', '.join(rules.benchmark.folders)}."
+        )
     return name
 
 
@@ -95,12 +97,12 @@ def scenario_of(benchmark: str, folder: str) -> Scenario | None:
     return None
 
 
-def placements(rules: Round, target: Target, scenarios: list[Scenario]) -> list[tuple[Scenario, str, str]]:
+def placements(rules: Rules, target: Target, scenarios: list[Scenario]) -> list[tuple[Scenario, str, str]]:
     """Each scenario with a benchmark and a scenario folder that its results go to."""
     benchmark = benchmark_name(rules, target)
     if not has_interactive_benchmark(rules) or "interactive" not in scenarios:
         return [(scenario, benchmark, scenario.title()) for scenario in scenarios]
-    interactive = f"{rules.model}-interactive-{target}"
+    interactive = f"{rules.benchmark.name}-interactive-{target}"
     places: list[tuple[Scenario, str, str]] = [("interactive", interactive, "Server")]
     if "offline" in scenarios:
         places.append(("offline", interactive, "Offline"))
@@ -109,7 +111,7 @@ def placements(rules: Round, target: Target, scenarios: list[Scenario]) -> list[
     return places
 
 
-def missing_scenarios(rules: Round, folders: set[str]) -> list[str]:
+def missing_scenarios(rules: Rules, folders: set[str]) -> list[str]:
     """What a closed-division benchmark with these scenario folders still needs."""
     present = {folder.lower() for folder in folders}
     online = ["server", "interactive"] if has_interactive_folder(rules) else ["server"]

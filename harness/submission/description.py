@@ -12,6 +12,7 @@ import yaml
 from harness.base.errors import InputError, suggest
 from harness.base.files import parse_yaml, read_text
 from harness.base.findings import Finding
+from harness.base.schema import check_format_version
 from harness.data.checkpoint import Checkpoint
 from harness.data.manifest import Manifest, read_manifest
 from harness.rules.fields import (
@@ -131,8 +132,7 @@ def read_description(path: Path) -> Fields:
         value = "" if value in ("~", "null") else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         value = value.strip()
         fields[name] = value.lower() if name in ("status", "system_type") else value
-    if (version := fields.pop("format_version", "")) not in ("", str(DESCRIPTION_FORMAT_VERSION)):
-        raise InputError(f"{path} has format_version {version}; this tokenrig reads {DESCRIPTION_FORMAT_VERSION}.")
+    check_format_version(fields.pop("format_version", "") or 1, path, DESCRIPTION_FORMAT_VERSION)
     return fields
 
 

@@ -1,12 +1,16 @@
 """Which runs belong together in one submission."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from harness.base.errors import InputError
+from harness.base.findings import Finding
 from harness.config.layers import flatten, merge
 from harness.config.settings import Settings
 from harness.runs.plan import RunPlan, gpus_per_replica
 from harness.runs.record import RunRecord, without_secrets
+from harness.submission.results import Run
 
 # These change no answer and no score, or are compared in another form. Any other setting counts.
 _UNCOMPARED = (
@@ -51,7 +55,7 @@ class Identity:
         checkpoint, dataset = plan.inputs.checkpoint, plan.inputs.dataset
         return cls._of(
             without_secrets(plan.settings.model_dump(mode="json")),
-            plan.rules.name,
+            plan.rules.round.name,
             checkpoint.fingerprint if checkpoint else None,
             dataset.content_sha256 if dataset else None,
         )
@@ -86,3 +90,27 @@ def gpus_of(record: RunRecord) -> set[str]:
 def software_of(record: RunRecord) -> Values:
     engine_versions = record.engines[0].get("details", {}).get("versions", {}) if record.engines else {}
     return {**record.versions, **engine_versions}
+
+
+def require_alike(runs: Sequence[Run]) -> None:
+    identities = [Identity.of_record(run.record) for run in runs]
+    for index, run in enumerate(runs):
+        for other, theirs in zip(runs[:index], identities, strict=False):
+            ours = identities[index]
+            different = differences(ours.shared, theirs.shared)
+            if gpus_of(run.record) != gpus_of(other.record):
+                different = "their GPUs"
+            if not different and run.record.scenario == other.record.scenario:
+                different = differences(ours.scenario, theirs.scenario)
+            if different:
+                raise InputError(f"{run.folder} and {other.folder} cannot be mixed. They differ in {different}.")
+
+
+def unlike_origins(runs: Sequence[Run]) -> list[Finding]:
+    """Either may be harmless: a kernel update, or a system file that a search saved under a new name."""
+    first, *others = ({"system": run.record.system, **software_of(run.record)} for run in runs)
+    return [
+        Finding.warning("unlike-runs", f"{run.folder} differs from {runs[0].folder} in {different}.")
+        for run, origin in zip(runs[1:], others, strict=True)
+        if (different := differences(origin, first))
+    ]

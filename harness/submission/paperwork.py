@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 
 from harness.config.layers import SYSTEM_FORMAT_VERSION
-from harness.rules.floors import JUDGED
-from harness.rules.rounds import Round, Scenario
+from harness.rules.benchmarks import Rules
+from harness.rules.rounds import Scenario
 from harness.runs.record import RunRecord
 from harness.runs.summary import UNVERIFIED
 from harness.submission.description import Description
@@ -18,7 +18,7 @@ _TRADEMARK = "The MLPerf name and logo are trademarks of MLCommons Association."
 _CONF_NOTE = "# tokenrig sets these through LoadGen's API. The detail log shows that they were in effect."
 
 
-def user_conf(record: RunRecord, rules: Round) -> str:
+def user_conf(record: RunRecord, rules: Rules) -> str:
     keys = {
         "target_qps": "target_qps",
         "min_duration": "min_duration_ms",
@@ -28,18 +28,19 @@ def user_conf(record: RunRecord, rules: Round) -> str:
     return "\n".join([_CONF_NOTE, *(f"{prefix}.{key} = {record.loadgen[name]:.12g}" for key, name in keys.items()), ""])
 
 
-def mlperf_conf(rules: Round) -> str:
-    lines = [f"# Round {rules.name}'s settings for {rules.model}.", _CONF_NOTE]
-    lines += [f"*.*.{name} = {seed}" for name, seed in rules.seeds.model_dump().items()]
-    lines += [f"*.{scenario}.min_duration = {rules.min_duration_ms}" for scenario in ("Offline", "Server")]
+def mlperf_conf(rules: Rules) -> str:
+    round_, benchmark = rules.round, rules.benchmark
+    lines = [f"# Round {round_.name}'s settings for {benchmark.loadgen_name}.", _CONF_NOTE]
+    lines += [f"*.*.{name} = {seed}" for name, seed in round_.seeds.model_dump().items()]
+    lines += [f"*.{scenario}.min_duration = {round_.min_duration_ms}" for scenario in ("Offline", "Server")]
     lines += [
         "*.Server.target_latency_percentile = 99",
-        f"{rules.model}.Offline.min_query_count = {rules.sample_count}",
+        f"{benchmark.loadgen_name}.Offline.min_query_count = {benchmark.sample_count}",
     ]
-    for scenario, limits in rules.limits.items():
+    for scenario, limits in benchmark.limits.items():
         model = _loadgen_model(rules, scenario)
         lines += [
-            f"{model}.*.performance_sample_count_override = {rules.sample_count}",
+            f"{model}.*.performance_sample_count_override = {benchmark.sample_count}",
             f"{model}.*.sample_concatenate_permutation = 1",
             f"{model}.*.use_token_latencies = 1",
             f"{model}.Server.target_latency = 0",
@@ -69,7 +70,7 @@ def result_readme(result: ScenarioResult, description: Description, source: str)
         "samples": figures.sample_count,
         "TTFT p99, ms": figures.ttft_p99_ms and round(figures.ttft_p99_ms, 1),
         "TPOT p99, ms": figures.tpot_p99_ms and round(figures.tpot_p99_ms, 1),
-        **{name: result.accuracy_figures[name] for name in JUDGED},
+        **{name: result.accuracy_figures[name] for name in record.rules.benchmark.accuracy.judged},
         "checkpoint": checkpoint and f"{checkpoint.name}, fingerprint {checkpoint.fingerprint}",
         "dataset": dataset and f"{dataset.rows:,} rows, SHA-256 {dataset.source_sha256}",
         "token ids in the logs": f"little-endian {record.token_dtype}",
@@ -108,5 +109,5 @@ def _notice(description: Description) -> str:
     return "".join(f"{text}\n\n" for text in (description.system["hw_notes"], f"{UNVERIFIED} {_TRADEMARK}") if text)
 
 
-def _loadgen_model(rules: Round, scenario: Scenario) -> str:
-    return f"{rules.model}-interactive" if scenario == "interactive" else rules.model
+def _loadgen_model(rules: Rules, scenario: Scenario) -> str:
+    return rules.benchmark.loadgen_name + "-interactive" * (scenario == "interactive")

@@ -1,16 +1,19 @@
 """What `submit` was asked for, and the checks on it that come before any run."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import get_args
 
+from harness.accuracy.answers import Sources
 from harness.base.errors import InputError
 from harness.base.findings import Finding
-from harness.rules.floors import Target
+from harness.rules.benchmarks import Rules, Target
 from harness.rules.layout import Division, missing_scenarios, placements
-from harness.rules.rounds import Round, Scenario
+from harness.rules.rounds import Mode, Scenario
 from harness.submission.description import Description, IncompleteDescription, describe
 from harness.submission.host import Fields
+from harness.submission.results import Test
 from harness.submission.workspace import Workspace
 
 
@@ -22,17 +25,23 @@ class Request:
     description_file: Path | None
     mock: bool
     dry_run: bool
+    # Where the model and the dataset of finished runs are now.
+    sources: Sources = field(default_factory=Sources)
 
     def __post_init__(self) -> None:
         if self.mock and self.division != "open":
             raise InputError("A mock submission goes in the open division only. Leave out --division.")
 
-    def require_scenarios(self, rules: Round, scenarios: Sequence[Scenario]) -> None:
-        places = placements(rules, self.target, list(scenarios))
+    def require_tests(self, rules: Rules, tests: Sequence[Test]) -> None:
+        scenarios = [scenario for scenario in get_args(Scenario) if scenario in dict(tests)]
+        modes = get_args(Mode) if self.division == "closed" else ("performance", "accuracy")
+        if lacking := [f"{name.title()} {mode}" for name in scenarios for mode in modes if (name, mode) not in tests]:
+            raise InputError(f"The runs lack these tests: {', '.join(lacking)}. Make them with `tokenrig run --mode`.")
+        places = placements(rules, self.target, scenarios)
         for benchmark in {benchmark for _, benchmark, _ in places}:
             missing = missing_scenarios(rules, {folder for _, name, folder in places if name == benchmark})
             if missing and self.division == "closed":
-                raise InputError(f"The closed division of round {rules.name} also needs {' and '.join(missing)}.")
+                raise InputError(f"The closed division of round {rules.round.name} also needs {' and '.join(missing)}.")
 
     def require_standing(self, what: str, kind: str, submittable: bool, findings: Iterable[Finding]) -> None:
         if self.mock and kind != "simulated":

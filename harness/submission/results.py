@@ -1,15 +1,33 @@
 """The finished runs that a tree is made of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.runs.record import RunRecord
+from harness.base.errors import InputError
+from harness.base.findings import Finding
+from harness.check.log_folder import check_log_folder
+from harness.rules.rounds import Mode, Scenario
+from harness.runs.record import RUN_FILE, RunRecord, read_record
+
+FLOOR_RULES = ("accuracy-floor", "answer-length")
+
+Test = tuple[Scenario, Mode]
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
     record: RunRecord
+
+    @property
+    def test(self) -> Test:
+        return self.record.scenario, self.record.mode
+
+    def errors(self) -> list[Finding]:
+        """By the logs as they are now. The floors are left to the scoring, which knows the division and the target."""
+        findings = check_log_folder(self.folder).findings
+        return [finding for finding in findings if finding.severity == "error" and finding.rule not in FLOOR_RULES]
 
 
 @dataclass(frozen=True)
@@ -24,3 +42,17 @@ class ScenarioResult:
     @property
     def runs(self) -> list[Run]:
         return [self.performance, self.accuracy, *([self.test06] if self.test06 else [])]
+
+
+def read_runs(folders: Sequence[Path]) -> dict[Test, Run]:
+    """Folders that the user named. Each must have passed."""
+    runs: dict[Test, Run] = {}
+    for folder in map(Path.expanduser, folders):
+        if not (folder / RUN_FILE).is_file():
+            raise InputError(f"{folder} has no {RUN_FILE}. Only the folders of `tokenrig run` can be packaged.")
+        run = Run(folder, read_record(folder))
+        if not (other := runs.setdefault(run.test, run).folder).samefile(folder):
+            raise InputError(f"{other} and {folder} are both {run.test[0].title()} {run.test[1]}. Name only one.")
+        if errors := run.errors():
+            raise InputError("\n  ".join([f"Refused: {folder} did not pass.", *(error.message for error in errors)]))
+    return runs

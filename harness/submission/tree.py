@@ -11,16 +11,17 @@ from harness.base.files import SHIPPED
 from harness.logs.accuracy_log import truncated
 from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG
 from harness.logs.test06 import REPORT_FILE, verify_test06
-from harness.rules.floors import ACCURACY_FILE, Target, format_accuracy_file
+from harness.rules.benchmarks import Rules, Target
+from harness.rules.floors import ACCURACY_FILE, format_accuracy_file
 from harness.rules.layout import IMPLEMENTATION, MODEL_MAPPING_FILE, Slot, placements
-from harness.rules.rounds import Round, Scenario
+from harness.rules.rounds import Scenario
 from harness.submission import paperwork
 from harness.submission.description import Description
 from harness.submission.results import Run, ScenarioResult
 
 
 def write_tree(
-    folder: Path, rules: Round, target: Target, description: Description, results: Mapping[Scenario, ScenarioResult]
+    folder: Path, rules: Rules, target: Target, description: Description, results: Mapping[Scenario, ScenarioResult]
 ) -> None:
     """`folder` is to be <division>/<submitter>. Raises OSError."""
     record = next(iter(results.values())).performance.record

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from harness.base.errors import InputError
-from harness.check.check_logs import check_log_folder
-from harness.check.check_tree import check_tree
+from harness.check.log_folder import check_log_folder
 from harness.check.official import find_official_checker, run_official_checker
+from harness.check.tree import check_tree
 from harness.config.user_conf import read_user_conf
-from harness.rules.rounds import load_round
+from harness.rules.benchmarks import load_rules
 from tests.submission.fixture import DETAIL, edit_log, write_closed_tree
 from tests.support import tokenrig
 
@@ -192,16 +192,16 @@ def test_each_rounds_tree_is_recognised_and_passes(fixture_results, tmp_path, ro
     tree = write_closed_tree(tmp_path / "tree", fixture_results, round_name)
     check = check_tree(tmp_path / "tree")
     assert check.findings == []
-    assert [(result.round, result.scenario) for result in check.results] == [
+    assert [(result.rules.round.name, result.scenario) for result in check.results] == [
         (round_name, "offline"),
         (round_name, "server"),
     ]
-    rules = load_round(round_name)
+    rules = load_rules(round_name)
     conf = next(tree.glob("*/*/*/Server/mlperf.conf"))
     assert ("loadgen.ttft_limit_ms", 2000) in [line[1:] for line in read_user_conf(conf, "server", rules)]
     conf.unlink()
     assert check_tree(tmp_path / "tree").passed == (round_name != "v4.1")
-    assert "seeds" in rules_of(check_tree(tmp_path / "tree", load_round("v5.1" if round_name == "v6.1" else "v6.1")))
+    assert "seeds" in rules_of(check_tree(tmp_path / "tree", "v5.1" if round_name == "v6.1" else "v6.1"))
 
 
 @pytest.mark.parametrize("round_name", ["v5.0", "v5.1", "v6.0", "v6.1"])
@@ -320,6 +320,7 @@ def test_the_published_trees(shared_data):
         "test-mode": 1,
         "copied-run": 1,
         "equal-issue": 2,
+        "other-benchmark": 2,
     }
     folders = [*shared_data.glob("published/**/run_1"), *shared_data.glob("published/v6.0/**/TEST06")]
     assert [check_log_folder(folder).passed for folder in folders] == [True] * 14

@@ -8,10 +8,11 @@ import pytest
 
 from harness.logs.conformance import rule_breaches
 from harness.logs.detail_log import DETAIL_LOG, read_detail_log
-from harness.logs.queue_trend import queue_trend
+from harness.logs.queue_trend import QueueTrend, queue_trend
 from harness.logs.verdict import judge
+from harness.rules.benchmarks import load_rules
 from harness.rules.early_stopping import allowed_over_limit
-from harness.rules.rounds import LatencyLimits, load_round, round_with_seeds
+from harness.rules.rounds import LatencyLimits
 
 LIMITS = LatencyLimits(ttft_ms=1000, tpot_ms=1000)
 
@@ -99,7 +100,7 @@ def test_a_cut_off_log_fails(loadgen_log):
 
 
 def test_settings_that_break_the_rules_are_each_found(loadgen_log):
-    found = {finding.rule for finding in rule_breaches(loadgen_log(), load_round("v6.1"), "server")}
+    found = {finding.rule for finding in rule_breaches(loadgen_log(), load_rules("v6.1"), "server")}
     assert found == {"seeds", "dataset-size", "min-duration", "relaxed-limit"}
 
 
@@ -107,9 +108,9 @@ def test_amds_published_logs_pass_with_their_published_scores(shared_data):
     root = shared_data / "published/v4.1/closed/AMD/results/1xMI300X_2xEPYC-9374F/llama2-70b-99.9"
     for scenario, score in (("offline", 3062.72), ("server", 2520.27)):
         log = read_detail_log(root / scenario.title() / "performance/run_1" / DETAIL_LOG)
-        rules = round_with_seeds(log.seeds)
+        rules = load_rules(log.round.name)
         verdict = judge(log, rules.limits_for(scenario))
-        assert (rules.name, verdict.passed, verdict.figures.tokens_per_second) == ("v4.1", True, score)
+        assert (rules.round.name, verdict.passed, verdict.figures.tokens_per_second) == ("v4.1", True, score)
         assert verdict.figures.sample_count == 24576
         assert rule_breaches(log, rules, scenario) == []
 
@@ -126,3 +127,9 @@ def test_a_queue_grows_only_when_arrivals_outrun_service(service_s, growing):
     for index in range(1, len(first)):
         first[index] = max(issued[index], first[index - 1]) + service_s
     assert queue_trend(issued, first, first + 20).growing is growing
+
+
+def test_a_growing_queue_is_told_by_the_count_that_grew():
+    message = QueueTrend(waiting=(3, 1), in_flight=(100, 150)).finding().message
+    assert "samples in flight rose from 100.0 to 150.0" in message
+    assert "waiting" not in message

@@ -13,8 +13,8 @@ from harness.accuracy.answers import Sources, read_answered_run
 from harness.accuracy.scoring import score_run
 from harness.base.console import make_console
 from harness.config.layers import Choices, resolve
+from harness.rules.benchmarks import load_rules
 from harness.rules.fields import MEASUREMENT_FIELDS, SYSTEM_FIELDS
-from harness.rules.rounds import load_round
 from harness.runs.folder import claim_folder
 from harness.runs.plan import prepare
 from harness.runs.progress import RunView
@@ -81,14 +81,14 @@ def make_results(folder):
 
 def write_closed_tree(root, results, round_name):
     """Returns the submitter's folder."""
-    rules, folder = load_round(round_name), root / "closed" / FIELDS["submitter"]
+    rules, folder = load_rules(round_name), root / "closed" / FIELDS["submitter"]
     write_tree(folder, rules, "99.9", describe(None, FIELDS, "closed"), results)
     for path in folder.rglob(DETAIL):
-        edit_log(path, **{f"effective_{name}": seed for name, seed in rules.seeds.model_dump().items()})
+        edit_log(path, **{f"effective_{name}": seed for name, seed in rules.round.seeds.model_dump().items()})
     return folder
 
 
 def _score(folder):
     run = read_answered_run(folder, Sources())
     references = [" ".join(answer.split()[:90]) for answer in run.answers]
-    return score_run(replace(run, references=references), load_round("v6.1"), "99.9").figures
+    return score_run(replace(run, references=references), load_rules("v6.1"), "99.9").figures

@@ -1,6 +1,8 @@
 import json
 import re
+from itertools import product
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +11,8 @@ from hypothesis import strategies as st
 from harness.base.errors import InputError
 from harness.data.checkpoint import Checkpoint
 from harness.data.dataset import CALIBRATION_SHA256
-from harness.rules.rounds import load_round
+from harness.rules.benchmarks import load_rules
+from harness.rules.rounds import Mode
 from harness.submission import host
 from harness.submission.description import describe, describe_weights, read_description
 from harness.submission.request import Request
@@ -131,4 +134,4 @@ def test_weights_are_described_only_from_evidence(tmp_path):
 )
 def test_the_closed_division_needs_its_scenarios(round_name, scenarios, lacking):
     with pytest.raises(InputError, match=f"also needs {lacking}\\."):
-        closed_request().require_scenarios(load_round(round_name), scenarios)
+        closed_request().require_tests(load_rules(round_name), list(product(scenarios, get_args(Mode))))

@@ -11,6 +11,7 @@ import pytest
 from harness.base.console import make_console
 from harness.base.errors import Fault
 from harness.config.layers import Choices, resolve
+from harness.runs.plan import prepare
 from harness.runs.progress import RunView
 from harness.submission import flow
 from harness.submission.request import Request
@@ -164,8 +165,8 @@ def test_refusals_come_before_any_run(arguments, reason):
 def test_a_missed_floor_ends_a_closed_submission_and_is_tried_again(monkeypatch, demo_model):
     """A short simulation is passed off as a full run, by patching the two judges that would refuse it."""
     monkeypatch.setattr("harness.runs.plan.classify", lambda *_: ("full", []))
-    for module in ("harness.runs.judging", "harness.check.check_logs"):
-        monkeypatch.setattr(f"{module}.rule_breaches", lambda *_: [])
+    for module in ("harness.runs.judging", "harness.logs.verdict"):
+        monkeypatch.setattr(f"{module}.rule_breaches", lambda *_: [], raising=False)
     Path("system.json").write_text(json.dumps(FIELDS))
     request = Request(
         workspace=Workspace(Path("out")),
@@ -176,9 +177,9 @@ def test_a_missed_floor_ends_a_closed_submission_and_is_tried_again(monkeypatch,
         dry_run=False,
     )
     choices = Choices("instant", flags={"dataset": "sample", "model": str(demo_model)})
-    settings = {scenario: resolve(choices, scenario) for scenario in ("offline", "server")}
+    plans = {scenario: prepare(resolve(choices, scenario)) for scenario in ("offline", "server")}
     for attempts in (1, 2):
-        outcome = flow.submit(request, settings, RunView(make_console(stderr=True)))
+        outcome = flow.submit(request, plans, {}, RunView(make_console(stderr=True)))
         assert {finding.rule for finding in outcome.findings} == {"accuracy-floor", "resume"}
         tests = sorted(run.record.mode for run in request.workspace.finished_runs())
         assert tests == ["accuracy"] * attempts + ["performance"]

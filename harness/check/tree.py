@@ -9,11 +9,12 @@ from pathlib import Path
 
 from harness.base.errors import InputError
 from harness.base.findings import Finding, has_errors
-from harness.check import check_accuracy, check_paperwork
-from harness.check.check_logs import check_logs, check_mode, round_of
+from harness.check import accuracy, paperwork
 from harness.check.inspection import Inspection
+from harness.check.log_folder import check_logs
 from harness.logs.detail_log import DETAIL_LOG, DetailLog, read_detail_log
-from harness.logs.verdict import Figures
+from harness.logs.figures import Figures
+from harness.rules.benchmarks import Rules, load_rules
 from harness.rules.layout import (
     DIVISIONS,
     MODEL_MAPPING_FILE,
@@ -38,7 +39,7 @@ class CheckedResult:
     system: str
     benchmark: str
     scenario: Scenario
-    round: str
+    rules: Rules
     figures: Figures
     accuracy: dict[str, float] | None
 
@@ -59,7 +60,7 @@ class TreeCheck:
         return self.passed and not any(finding.rule == "simulated" for finding in self.findings)
 
 
-def check_tree(path: Path, rules: Round | None = None) -> TreeCheck:
+def check_tree(path: Path, round_name: str | None = None) -> TreeCheck:
     """`path` is a tree, a folder of trees, or any folder in one. Unless given, the round is that of most logs."""
     submitters = list(_submitters_below(path, _SEARCH_DEPTH))
     if not submitters:
@@ -78,12 +79,12 @@ def check_tree(path: Path, rules: Round | None = None) -> TreeCheck:
     checker = _Checker(path)
     rounds = {}
     for root, members in trees.items():
-        tree_rules = rules or checker.recognise_round(members)
-        rounds[root] = tree_rules.name
+        tree_rules = load_rules(round_name or checker.recognise_round(members).name)
+        rounds[root] = tree_rules.round.name
         for submitter in members:
             checker.check_submitter(submitter, tree_rules)
     if not checker.results:
-        checker.inspection.error("no-results", f"{path} holds no result of Llama-2-70B.")
+        checker.inspection.error("no-results", f"{path} holds no result that can be judged.")
     return TreeCheck(checker.results, checker.inspection.findings, rounds)
 
 
@@ -101,40 +102,42 @@ class _Checker:
         for submitter in submitters:
             for path in submitter.glob(f"results/*/*/*/performance/run_1/{DETAIL_LOG}"):
                 log = Inspection().read(path, self._read_log, "")
-                if log is not None and (rules := round_of(log)):
-                    names[rules.name] += 1
+                if log is not None and log.round:
+                    names[log.round.name] += 1
         layout = "A" if (submitters[0] / "measurements").is_dir() else "B"
         return max(all_rounds(), key=lambda rules: (names[rules.name], rules.layout == layout, rules.name))
 
-    def check_submitter(self, folder: Path, rules: Round) -> None:
+    def check_submitter(self, folder: Path, rules: Rules) -> None:
         inspection, division = self.inspection, folder.resolve().parent.name
         if division not in DIVISIONS:
             inspection.error("layout", f"{folder} must stand in a folder called closed or open, not {division}.")
             division = division.lower() if division.lower() in DIVISIONS else "closed"
         mapping = {}
         if division == "open" and (folder / MODEL_MAPPING_FILE).exists():
-            mapping = check_paperwork.read_json(inspection, folder / MODEL_MAPPING_FILE, "benchmark") or {}
+            mapping = paperwork.read_json(inspection, folder / MODEL_MAPPING_FILE, "benchmark") or {}
         systems = _folders(folder / "results")
         for path in sorted(folder.glob("systems/*.json")):
             if path.stem not in [system.name for system in systems]:
                 inspection.warning("no-results", f"{path} describes a system that has no folder in results/.")
         for benchmark in (benchmark for system in systems for benchmark in _folders(system)):
-            name = benchmark.name if benchmark.name in rules.benchmarks else mapping.get(benchmark.name)
+            name = benchmark.name if benchmark.name in rules.benchmark.folders else mapping.get(benchmark.name)
             if not self._is_in_scope(benchmark):
                 continue
-            if name in rules.benchmarks:
+            if name in rules.benchmark.folders:
                 self._check_benchmark(benchmark, str(name), rules, division)
             elif re.search(r"llama.?2", str(name or benchmark.name).lower()):
                 remedy = f" Or map it to one in {MODEL_MAPPING_FILE}." if division == "open" else ""
-                message = f"{benchmark}: round {rules.name} has only {', '.join(rules.benchmarks)}.{remedy}"
+                message = (
+                    f"{benchmark}: round {rules.round.name} has only {', '.join(rules.benchmark.folders)}.{remedy}"
+                )
                 inspection.error("benchmark", message)
                 self._check_benchmark(benchmark, benchmark.name, rules, division)
             else:
                 inspection.add(
-                    [Finding.info("other-benchmark", f"{benchmark} is not Llama-2-70B; it was not checked.")]
+                    [Finding.info("other-benchmark", f"{benchmark} is another benchmark; it was not checked.")]
                 )
 
-    def _check_benchmark(self, folder: Path, benchmark: str, rules: Round, division: str) -> None:
+    def _check_benchmark(self, folder: Path, benchmark: str, rules: Rules, division: str) -> None:
         names = [scenario.name for scenario in _folders(folder)]
         if division != "open" and (missing := missing_scenarios(rules, set(names))):
             message = f"{folder} has no {' and no '.join(missing)} result, which the {division} division needs."
@@ -142,7 +145,9 @@ class _Checker:
         for name in names:
             scenario = scenario_of(benchmark, name)
             if scenario is None or (name.lower() == "interactive" and not has_interactive_folder(rules)):
-                self.inspection.error("unknown-scenario", f"{folder / name} is no scenario of round {rules.name}.")
+                self.inspection.error(
+                    "unknown-scenario", f"{folder / name} is no scenario of round {rules.round.name}."
+                )
             elif self._is_in_scope(folder / name):
                 slot = Slot(folder.parents[2], rules, folder.parent.name, folder.name, name)
                 self._check_result(slot, benchmark, scenario, division)
@@ -151,24 +156,26 @@ class _Checker:
         inspection, rules, closed = self.inspection, slot.rules, division != "open"
         figures = Figures()
         if log := self._open_log(slot, slot.performance):
-            check_mode(inspection, log, "performance")
-            figures = check_logs(inspection, log, rules, scenario)
-        if (log := self._open_log(slot, slot.accuracy)) and check_mode(inspection, log, "accuracy"):
-            check_logs(inspection, log, rules, scenario)
+            limits = rules.benchmark.limits.get(scenario)
+            figures = check_logs(inspection, log, "performance", limits, held_to=(rules, scenario))
+        if log := self._open_log(slot, slot.accuracy):
+            check_logs(inspection, log, "accuracy", None, held_to=(rules, scenario))
         target = target_of(benchmark) if closed else None
-        file = check_accuracy.check_accuracy_file(inspection, slot.accuracy, rules, target, rules.sample_count)
-        check_accuracy.check_truncated_log(inspection, slot.accuracy, file)
+        file = accuracy.check_accuracy_file(
+            inspection, slot.accuracy, rules.benchmark, target, rules.benchmark.sample_count
+        )
+        accuracy.check_truncated_log(inspection, slot.accuracy, file)
         if file is not None:
             self._compare_lengths(slot, figures, file.figures["tokens_per_sample"])
             for sha256 in file.hashes:
                 self._note_run(slot, slot.accuracy, sha256)
         if closed:
-            check_accuracy.check_test06_folder(inspection, slot.test06, scenario == "offline")
-        check_paperwork.check_system(inspection, slot, division)
-        check_paperwork.check_measurements(inspection, slot, scenario, figures, closed)
-        submitter, accuracy = slot.submitter_folder.resolve().name, file.figures if file else None
+            accuracy.check_test06_folder(inspection, slot.test06, scenario == "offline", rules.benchmark.eos_ids)
+        paperwork.check_system(inspection, slot, division)
+        paperwork.check_measurements(inspection, slot, scenario, figures, closed)
+        submitter, scores = slot.submitter_folder.resolve().name, file.figures if file else None
         self.results.append(
-            CheckedResult(division, submitter, slot.system, slot.benchmark, scenario, rules.name, figures, accuracy)
+            CheckedResult(division, submitter, slot.system, slot.benchmark, scenario, rules, figures, scores)
         )
 
     def _open_log(self, slot: Slot, folder: Path) -> DetailLog | None:

@@ -4,20 +4,20 @@ import hashlib
 import math
 import re
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from harness.base.files import read_text
-from harness.base.findings import Finding
 from harness.check.inspection import Inspection
 from harness.logs.accuracy_log import MAX_TRUNCATED_BYTES, TRUNCATION_MARK, read_every_answer
 from harness.logs.detail_log import ACCURACY_LOG
 from harness.logs.test06 import REPORT_FILE, check_report, verify_test06
-from harness.rules.floors import ACCURACY_FILE, JUDGED, AccuracyFile, Target, missed_floors, parse_accuracy_file
-from harness.rules.rounds import Round
+from harness.rules.benchmarks import Benchmark, Target
+from harness.rules.floors import ACCURACY_FILE, AccuracyFile, missed_floors, parse_accuracy_file
 
 
 def check_accuracy_file(
-    inspection: Inspection, folder: Path, rules: Round, target: Target | None, samples: int
+    inspection: Inspection, folder: Path, benchmark: Benchmark, target: Target | None, samples: int
 ) -> AccuracyFile | None:
     """`target` is None where no floor applies."""
     path = folder / ACCURACY_FILE
@@ -26,7 +26,7 @@ def check_accuracy_file(
         return None
     file = parse_accuracy_file(text)
     figures = file.figures
-    if lacking := [name for name in (*JUDGED, "gen_num") if name not in figures]:
+    if lacking := [name for name in (*benchmark.accuracy.judged, "gen_num") if name not in figures]:
         inspection.error(
             "accuracy-file",
             f"{path} has no {', '.join(lacking)} that the official checker can read. It needs single quotes and plain "
@@ -40,7 +40,7 @@ def check_accuracy_file(
     ):
         inspection.error("accuracy-file", f"{path}: tokens_per_sample is not gen_tok_len over gen_num. Was it edited?")
     if target is not None:
-        inspection.add(missed_floors(figures, rules.accuracy, target, source=path, whose="the reference"))
+        inspection.add(missed_floors(figures, benchmark.accuracy, target, source=path, whose="the reference"))
     return file
 
 
@@ -82,15 +82,10 @@ def is_truncated(log: Path) -> bool:
     return log.is_file() and log.stat().st_size <= MAX_TRUNCATED_BYTES and b"..." in log.read_bytes()
 
 
-def check_test06_log(inspection: Inspection, log: Path, offline: bool, eos_ids: Collection[int] = ()) -> None:
-    def verify(path: Path) -> list[Finding]:
-        return verify_test06(path, offline=offline, eos_ids=eos_ids).findings
-
-    inspection.add(inspection.read(log, verify, "test06-log") or [])
-
-
-def check_test06_folder(inspection: Inspection, folder: Path, offline: bool) -> None:
+def check_test06_folder(inspection: Inspection, folder: Path, offline: bool, eos_ids: Collection[int]) -> None:
     """The official checker believes the report. Here the log must bear it out."""
     findings = inspection.read(folder / REPORT_FILE, lambda path: check_report(path, offline=offline), "test06-report")
     inspection.add(findings or [])
-    check_test06_log(inspection, folder / "accuracy" / ACCURACY_LOG, offline)
+    verify = partial(verify_test06, offline=offline, eos_ids=eos_ids)
+    if verification := inspection.read(folder / "accuracy" / ACCURACY_LOG, verify, "test06-log"):
+        inspection.add(verification.findings)

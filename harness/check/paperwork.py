@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from harness.base.errors import InputError, suggest
+from harness.base.files import read_json_object
 from harness.check.inspection import Inspection
 from harness.config.user_conf import read_user_conf
-from harness.data.checkpoint import read_json_object
-from harness.logs.verdict import Figures
+from harness.logs.figures import Figures
 from harness.rules.fields import (
     MEASUREMENT_FIELDS,
     SYSTEM_FIELDS,
@@ -40,14 +40,14 @@ def check_system(inspection: Inspection, slot: Slot, division: str) -> None:
 
 
 def check_measurements(inspection: Inspection, slot: Slot, scenario: Scenario, figures: Figures, closed: bool) -> None:
-    for name in slot.rules.measurement_files:
+    for name in slot.rules.round.measurement_files:
         inspection.has(slot.measurements / name)
     if not slot.source.is_dir() or not any(path.is_file() for path in slot.source.rglob("*")):
         inspection.error("missing-source", f"{slot.source} is missing or empty. It must hold the code that ran.")
     _check_user_conf(inspection, slot, scenario, figures)
 
     path = slot.measurements_json
-    if slot.rules.layout == "A":
+    if slot.rules.round.layout == "A":
         named = sorted(file for file in slot.measurements.glob("*.json") if file.name.startswith(slot.system))
         path = named[0] if named else slot.measurements / f"{slot.system}_{slot.scenario}.json"
     measurements = read_json(inspection, path, "measurements")

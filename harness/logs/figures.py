@@ -1,0 +1,61 @@
+"""The figures of one test, from its detail log."""
+
+import math
+from dataclasses import dataclass
+
+from harness.logs.detail_log import DetailLog
+
+_P99_KEYS = {
+    "ttft": "result_first_token_99.00_percentile_latency_ns",
+    "tpot": "result_time_per_output_token_99.00_percentile_ns",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """None where the test has no such figure: latencies in Offline, and all of them in an accuracy run."""
+
+    tokens_per_second: float | None = None
+    samples_per_second: float | None = None
+    ttft_p99_ms: float | None = None
+    tpot_p99_ms: float | None = None
+    target_qps: float | None = None
+    sample_count: int | None = None
+    duration_s: float | None = None
+
+
+def read_figures(log: DetailLog, time_scale: float = 1) -> Figures:
+    def scaled(key: str, factor: float) -> float | None:
+        value = log.number(key)
+        return None if value is None else value * factor
+
+    target_qps = scaled("effective_target_qps", 1 / time_scale)
+    if log.is_accuracy:
+        count = log.number("qsl_reported_total_count")
+        return Figures(target_qps=target_qps, sample_count=round(count) if count else None)
+    if log.is_offline:
+        samples_per_second = scaled("result_samples_per_second", 1 / time_scale)
+        duration_s = scaled("result_max_latency_ns", time_scale / 1e9)
+        return Figures(
+            tokens_per_second=scaled("result_tokens_per_second", 1 / time_scale),
+            samples_per_second=samples_per_second,
+            target_qps=target_qps,
+            sample_count=_offline_sample_count(log, (samples_per_second or 0) * (duration_s or 0)),
+            duration_s=duration_s,
+        )
+    count = log.number("result_query_count")
+    return Figures(
+        tokens_per_second=scaled("result_completed_tokens_per_second", 1 / time_scale),
+        samples_per_second=scaled("result_completed_samples_per_sec", 1 / time_scale),
+        ttft_p99_ms=scaled(_P99_KEYS["ttft"], time_scale / 1e6),
+        tpot_p99_ms=scaled(_P99_KEYS["tpot"], time_scale / 1e6),
+        target_qps=target_qps,
+        sample_count=round(count) if count else None,
+        duration_s=scaled("generated_query_duration", time_scale / 1e9),
+    )
+
+
+def _offline_sample_count(log: DetailLog, measured: float) -> int | None:
+    """v4.1 logs the count from before it was rounded up to whole datasets; the rate has six digits."""
+    logged = log.number("generated_samples_per_query") or 0
+    return round(logged if math.isclose(logged, measured, rel_tol=1e-4) else measured) or None
