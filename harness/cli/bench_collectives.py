@@ -32,17 +32,17 @@ def collectives(
 ) -> None:
     """Time all-reduce, all-gather and all-to-all at a model's message sizes."""
     from harness.base.progress import ProgressView
-    from harness.collectives.bench import bench_collectives, find_meeting, plan_workload
+    from harness.collectives.bench import bench_collectives, find_rendezvous, plan_workload
     from harness.collectives.display import print_collectives
     from harness.runs.folder import claim_folder
 
     for name, value in [("--seconds", seconds), ("--timeout", timeout)]:
         if not 0 < value <= _MAX_SECONDS:
             raise InputError(f"{name} is {value:g}; it must be above 0 and at most {_MAX_SECONDS:,}.")
-    meeting = find_meeting(hosts, host_rank, rendezvous)
+    store = find_rendezvous(hosts, host_rank, rendezvous)
     workload = plan_workload(model, ranks, hosts, tokens or (), seconds, cpu=cpu)
     folder = claim_folder(out, "collectives")
-    report = bench_collectives(model, workload, meeting, timeout, folder, ProgressView(make_console(stderr=True)))
+    report = bench_collectives(model, workload, store, timeout, folder, ProgressView(make_console(stderr=True)))
     passed = not has_errors(report.findings)
 
     def show(console: Console) -> None:

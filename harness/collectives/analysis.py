@@ -95,7 +95,7 @@ def slow_ranks(ranks: list[Rank]) -> list[Finding]:
         signs = []
         usual_ms = statistics.median(other.matmul_ms for other in others)
         if rank.matmul_ms > _SLOW_MATMUL * usual_ms:
-            signs.append(f"its matrix product takes {rank.matmul_ms:.3g} ms, against {usual_ms:.3g} ms on the others")
+            signs.append(f"its GEMM takes {rank.matmul_ms:.3g} ms, against {usual_ms:.3g} ms on the others")
         for field, where in [("local_link_gb_s", "within its host"), ("remote_link_gb_s", "to another host")]:
             if (rate := getattr(rank, field)) is not None:
                 usual_rate = statistics.median(getattr(other, field) for other in others)

@@ -22,7 +22,7 @@ from harness.base.folders import scratch_folder
 from harness.base.progress import ProgressView
 from harness.collectives import algorithms, analysis
 from harness.collectives.algorithms import ALGORITHMS
-from harness.collectives.messages import Job, Outcome, RankResult, Workload
+from harness.collectives.messages import Outcome, RankResult, RankSpec, Workload
 from harness.planning.collectives import COLLECTIVES_FILE, Backend, CollectivesReport
 from harness.planning.shape import ACTIVATION_BYTES, load_shape
 from harness.replicas.child import Child
@@ -37,7 +37,7 @@ _POLL_S = 0.1
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     """Where the ranks of several hosts meet: an address of host 0, and the first of a few ports there."""
 
     address: str
@@ -77,37 +77,37 @@ def plan_workload(
     )
 
 
-def find_meeting(hosts: int, host_rank: int, rendezvous: str | None) -> Meeting | None:
-    if host_rank >= hosts or (rendezvous is None) != (hosts == 1):
+def find_rendezvous(hosts: int, host_rank: int, host_port: str | None) -> Rendezvous | None:
+    if host_rank >= hosts or (host_port is None) != (hosts == 1):
         raise InputError("Several hosts need --hosts N, a --host-rank from 0 to N-1, and --rendezvous HOST:PORT.")
-    if rendezvous is None:
+    if host_port is None:
         return None
-    host, _, port = rendezvous.rpartition(":")
+    host, _, port = host_port.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) <= 65535 - len(ALGORITHMS)):
-        raise InputError(f"--rendezvous is {rendezvous!r}; expected host 0's HOST:PORT.")
+        raise InputError(f"--rendezvous is {host_port!r}; expected host 0's HOST:PORT.")
     try:
         # Connecting a UDP socket sends nothing, and shows which of our addresses leads there.
         with socket.socket(type=socket.SOCK_DGRAM) as route:
             route.connect((host, int(port)))
             own_address, address = route.getsockname()[0], route.getpeername()[0]
     except (OSError, UnicodeError) as error:
-        raise InputError(f"--rendezvous {rendezvous} cannot be reached: {error}.") from None
+        raise InputError(f"--rendezvous {host_port} cannot be reached: {error}.") from None
     if host_rank == 0 and own_address != address and not address.startswith("127."):
         raise InputError(f"--rendezvous must name host 0, and {address} is not an address of this host.")
     interfaces = psutil.net_if_addrs().items()
     interface = next(name for name, entries in interfaces if any(entry.address == own_address for entry in entries))
-    return Meeting(address, int(port), host_rank, interface)
+    return Rendezvous(address, int(port), host_rank, interface)
 
 
 def bench_collectives(
-    model: str, workload: Workload, meeting: Meeting | None, timeout_s: float, folder: Path, view: ProgressView
+    model: str, workload: Workload, rendezvous: Rendezvous | None, timeout_s: float, folder: Path, view: ProgressView
 ) -> CollectivesReport:
     """The report is written after each algorithm, so that an interrupt loses only the one in hand."""
     import torch
 
     has_vllm = importlib.util.find_spec("vllm") is not None
     names, not_tried = algorithms.choose(workload.backend, workload.ranks_per_host, has_vllm)
-    launcher = _Launcher(workload, meeting, timeout_s, folder.absolute(), view)
+    launcher = _Launcher(workload, rendezvous, timeout_s, folder.absolute(), view)
     results = launcher.run(names[0], everything=True)
     rows, ranks = analysis.measurements(names[0], results), analysis.describe_ranks(results)
     transports = sorted({name for result in results for name in result.transports})
@@ -139,14 +139,14 @@ def bench_collectives(
 @dataclass(frozen=True)
 class _Launcher:
     workload: Workload
-    meeting: Meeting | None
+    rendezvous: Rendezvous | None
     timeout_s: float
     folder: Path
     view: ProgressView
 
     def run(self, algorithm: str, *, everything: bool) -> list[RankResult]:
-        meeting, per_host = self.meeting, self.workload.ranks_per_host
-        first = per_host * meeting.host_rank if meeting else 0
+        rendezvous, per_host = self.rendezvous, self.workload.ranks_per_host
+        first = per_host * rendezvous.host_rank if rendezvous else 0
         with ExitStack() as stack:
             stack.enter_context(self.view.activity(f"Measuring {self.workload.backend}, {algorithm}"))
             scratch = stack.enter_context(scratch_folder())
@@ -154,33 +154,35 @@ class _Launcher:
             port_offset = list(ALGORITHMS).index(algorithm) * (not everything)
             children = {}
             for rank in range(first, first + per_host):
-                job = Job(
+                spec = RankSpec(
                     workload=self.workload,
                     rank=rank,
                     algorithm=algorithm,
                     everything=everything,
-                    rendezvous=(meeting.address, meeting.port + port_offset) if meeting else str(scratch / "store"),
+                    rendezvous=(rendezvous.address, rendezvous.port + port_offset)
+                    if rendezvous
+                    else str(scratch / "store"),
                     timeout_s=self.timeout_s,
                     nccl_log=str(self.folder / f"{algorithm}_rank_{rank}.nccl.log"),
                     result_path=str(scratch / str(rank)),
                 )
                 log_path = self.folder / f"{algorithm}_rank_{rank}.log"
                 children[rank] = Child(
-                    "harness.collectives.rank", msgspec.msgpack.encode(job), log_path, self._env(job)
+                    "harness.collectives.rank", msgspec.msgpack.encode(spec), log_path, self._env(spec)
                 )
                 stack.callback(children[rank].stop)
             return self._wait(children, scratch)
 
-    def _env(self, job: Job) -> dict[str, str]:
-        interface = self.meeting.interface if self.meeting else os.environ.get("GLOO_SOCKET_IFNAME", "lo")
+    def _env(self, spec: RankSpec) -> dict[str, str]:
+        interface = self.rendezvous.interface if self.rendezvous else os.environ.get("GLOO_SOCKET_IFNAME", "lo")
         return {
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": interface,
             "NCCL_SOCKET_IFNAME": os.environ.get("NCCL_SOCKET_IFNAME", f"={interface}"),
             "NCCL_DEBUG": "INFO",
             "NCCL_DEBUG_SUBSYS": "INIT,P2P,SHM,NET",
-            "NCCL_DEBUG_FILE": job.nccl_log,
-            **ALGORITHMS[job.algorithm].env,
+            "NCCL_DEBUG_FILE": spec.nccl_log,
+            **ALGORITHMS[spec.algorithm].env,
         }
 
     def _wait(self, children: dict[int, Child], scratch: Path) -> list[RankResult]:
@@ -199,7 +201,7 @@ class _Launcher:
                 # The others fail because their peer is gone, so one that was killed is the likelier cause.
                 rank = min(deaths, key=lambda rank: "was killed" not in deaths[rank])
                 raise Fault(f"Rank {rank} {deaths[rank]}")
-        others = " Has the command been started on every host?" if self.meeting else ""
+        others = " Has the command been started on every host?" if self.rendezvous else ""
         raise Fault(
             f"The ranks did not finish in {self.timeout_s:g} s.{others} Their logs are in {self.folder}. "
             "If they are only slow, raise --timeout."

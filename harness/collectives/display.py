@@ -24,7 +24,7 @@ def print_collectives(console: Console, report: CollectivesReport) -> None:
         print_table(console, f"{ranks} ranks {'across hosts' if across_hosts else 'within a host'}", rows)
     overlap = report.overlap
     console.print(
-        f"\nBeside an all-reduce, a matrix product takes {overlap.slowdown:.2f} times as long "
+        f"\nBeside an all-reduce, a GEMM takes {overlap.slowdown:.2f} times as long "
         f"({overlap.beside_ms:.3g} ms against {overlap.alone_ms:.3g} ms). Copy-engine offload could save that."
     )
     for reason in dict.fromkeys(report.not_tried.values()):

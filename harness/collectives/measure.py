@@ -21,7 +21,7 @@ _MAX_DECODE_TOKENS = 256
 # vLLM's all-reduces take multiples of 16 bytes.
 _ALIGNMENT = 8
 _LINK_ELEMENTS = {"cuda": 32 << 20, "cpu": 2 << 20}
-_MATMUL_ROWS = {"cuda": 4096, "cpu": 32}
+_MATMUL_TOKENS = {"cuda": 4096, "cpu": 32}
 _MATMUL_REPEATS, _MATMUL_TURNS = 9, 3
 _MAX_QUEUED_ALL_REDUCES = 500
 
@@ -84,7 +84,7 @@ def time_matmuls(world: Group, workload: Workload, result: RankResult) -> None:
     hidden, kind = workload.hidden_size, world.device.type
     like = {"device": world.device, "dtype": cases.DTYPE if kind == "cuda" else torch.float32}
     width = max(hidden // 16, 1) if kind == "cpu" else hidden
-    activations, weights = torch.randn(_MATMUL_ROWS[kind], width, **like), torch.randn(width, hidden, **like)
+    activations, weights = torch.randn(_MATMUL_TOKENS[kind], width, **like), torch.randn(width, hidden, **like)
 
     def matmuls_ms() -> list[float]:
         return [1e3 * time_s for time_s in times_s(lambda: activations @ weights, _MATMUL_REPEATS, world.device)]
@@ -101,7 +101,7 @@ def time_matmuls(world: Group, workload: Workload, result: RankResult) -> None:
 
     message = torch.zeros(max(workload.step_tokens) * hidden, device=world.device, dtype=cases.DTYPE)
     reduce_s = min(times_s(lambda: dist.all_reduce(message, group=world.data), 2, world.device))
-    # Enough to outlast the products several times over.
+    # Enough to outlast the GEMMs several times over.
     (wanted,) = world.largest([3 * _MATMUL_REPEATS * result.matmul_together_ms / 1e3 / reduce_s])
     count = min(math.ceil(wanted), _MAX_QUEUED_ALL_REDUCES)
     pending = [dist.all_reduce(message, group=world.data, async_op=True) for _ in range(count)]

@@ -17,7 +17,7 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     case_s: float
 
 
-class Job(msgspec.Struct, kw_only=True):
+class RankSpec(msgspec.Struct, kw_only=True):
     workload: Workload
     rank: int
     algorithm: str
@@ -47,7 +47,7 @@ class RankResult(msgspec.Struct, kw_only=True):
     device: str
     timings: list[Timing] = []
     transports: list[str] = []
-    # Its matrix product: by itself, while every rank runs one, and with all-reduces running too.
+    # Its GEMM: by itself, while every rank runs one, and with all-reduces running too.
     matmul_ms: float = 0
     matmul_together_ms: float = 0
     matmul_beside_ms: float = 0

@@ -18,17 +18,17 @@ from harness.collectives import cases, measure
 from harness.collectives.algorithms import ALGORITHMS
 from harness.collectives.analysis import transports_in_use
 from harness.collectives.cases import Group
-from harness.collectives.messages import Job, Outcome, RankResult
+from harness.collectives.messages import Outcome, RankResult, RankSpec
 
 
-def open_store(job: Job, ranks: int) -> Any:
-    timeout = timedelta(seconds=job.timeout_s)
-    if isinstance(job.rendezvous, str):
-        store = dist.FileStore(job.rendezvous, ranks)
+def open_store(spec: RankSpec, ranks: int) -> Any:
+    timeout = timedelta(seconds=spec.timeout_s)
+    if isinstance(spec.rendezvous, str):
+        store = dist.FileStore(spec.rendezvous, ranks)
         store.set_timeout(timeout)
         return store
-    host, port = job.rendezvous
-    if job.rank != 0:
+    host, port = spec.rendezvous
+    if spec.rank != 0:
         return dist.TCPStore(host, port, ranks, timeout=timeout)
     try:  # left to itself, the store listens on every address
         listener = socket.create_server((host, port))
@@ -39,20 +39,20 @@ def open_store(job: Job, ranks: int) -> Any:
     )
 
 
-def agree(store: Any, job: Job) -> None:
+def agree(store: Any, spec: RankSpec) -> None:
     """Hosts with different options would wait for each other's collectives until the timeout."""
-    ours, own_host = msgspec.json.encode(job.workload), job.rank // job.workload.ranks_per_host
+    ours, own_host = msgspec.json.encode(spec.workload), spec.rank // spec.workload.ranks_per_host
     # Each reads before it writes, so that host 0 cannot leave with the store before the other knows why.
     known = {0: store.get("host-0")} if own_host else {}
     store.set(f"host-{own_host}", ours)
-    for host in known or range(job.workload.hosts):
+    for host in known or range(spec.workload.hosts):
         if (theirs := known.get(host) or store.get(f"host-{host}")) != ours:
             raise InputError(f"Host {host} runs {theirs.decode()}, and this one {ours.decode()}. Use the same options.")
 
 
-def form_groups(job: Job, device: Any) -> list[Group]:
+def form_groups(spec: RankSpec, device: Any) -> list[Group]:
     """This rank's groups: each tensor-parallel size within its host, and last, all ranks."""
-    workload, timeout = job.workload, timedelta(seconds=job.timeout_s)
+    workload, timeout = spec.workload, timedelta(seconds=spec.timeout_s)
     per_host, ranks = workload.ranks_per_host, workload.hosts * workload.ranks_per_host
     sizes = [size for size in range(2, per_host + 1) if size.bit_count() == 1 or size == per_host]
     spans = [range(first, first + size) for size in sizes for first in range(0, ranks, per_host)]
@@ -61,39 +61,39 @@ def form_groups(job: Job, device: Any) -> list[Group]:
         # Every rank must take part in making every group.
         control = dist.new_group(list(span), timeout, "gloo")
         data = dist.new_group(list(span), timeout, "gloo" if device.type == "cpu" else "nccl")
-        if job.rank in span:
-            groups.append(Group(data, control, job.rank - span.start, len(span), len(span) > per_host, device))
+        if spec.rank in span:
+            groups.append(Group(data, control, spec.rank - span.start, len(span), len(span) > per_host, device))
     return groups
 
 
-def run(job: Job) -> list[RankResult]:
-    workload = job.workload
+def run(spec: RankSpec) -> list[RankResult]:
+    workload = spec.workload
     ranks = workload.hosts * workload.ranks_per_host
     device, device_name = torch.device("cpu"), "CPU"
     if workload.backend != "Gloo":
-        device = torch.device("cuda", job.rank % workload.ranks_per_host)
+        device = torch.device("cuda", spec.rank % workload.ranks_per_host)
         torch.cuda.set_device(device)
         device_name = torch.cuda.get_device_name(device)
-    store = open_store(job, ranks)
-    agree(store, job)
-    dist.init_process_group("gloo", store=store, rank=job.rank, world_size=ranks, timeout=store.timeout)
+    store = open_store(spec, ranks)
+    agree(store, spec)
+    dist.init_process_group("gloo", store=store, rank=spec.rank, world_size=ranks, timeout=store.timeout)
     print("All ranks have met.")
 
     result = RankResult(host=socket.gethostname(), device=device_name)
-    groups = form_groups(job, device)
+    groups = form_groups(spec, device)
     # Ranks outside a small group wait for it, without work, at the start of the next.
     reducers = []  # kept, since vLLM's communicators free shared buffers when they go
     for group in groups:
         dist.barrier(group.control)
-        reducers.append(reducer := cases.reducer(group, ALGORITHMS[job.algorithm].communicator))
+        reducers.append(reducer := cases.reducer(group, ALGORITHMS[spec.algorithm].communicator))
         if reducer is not None:
-            result.timings += measure.time_collectives(group, workload, reducer, job.everything)
-    if job.everything:
+            result.timings += measure.time_collectives(group, workload, reducer, spec.everything)
+    if spec.everything:
         measure.time_links(groups[-1], workload.ranks_per_host, result)
         measure.time_matmuls(groups[-1], workload, result)
-        result.transports = transports_in_use(workload.backend, Path(job.nccl_log), os.environ)
+        result.transports = transports_in_use(workload.backend, Path(spec.nccl_log), os.environ)
 
-    store.set(f"result-{job.rank}", msgspec.json.encode(result))
+    store.set(f"result-{spec.rank}", msgspec.json.encode(result))
     results = [msgspec.json.decode(store.get(f"result-{rank}"), type=RankResult) for rank in range(ranks)]
     # The store lives in rank 0, which must wait for the readers. One that leaves first may break the connection.
     with contextlib.suppress(RuntimeError):
@@ -102,12 +102,12 @@ def run(job: Job) -> list[RankResult]:
 
 
 def main() -> None:
-    job = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job)
+    spec = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=RankSpec)
     try:
-        outcome = Outcome(run(job))
+        outcome = Outcome(run(spec))
     except InputError as error:
         outcome = Outcome(bad_input=str(error))
-    with replacing(Path(job.result_path)) as partial:
+    with replacing(Path(spec.result_path)) as partial:
         partial.write_bytes(msgspec.json.encode(outcome))
     os._exit(0)  # tearing groups down can wait for a rank that has gone
 

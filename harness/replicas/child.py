@@ -15,13 +15,13 @@ _LOG_TAIL_BYTES = 4096
 
 
 class Child:
-    """Runs `python -m module` in a process group of its own, with `job` on its standard input.
+    """Runs `python -m module` in a process group of its own, with `payload` on its standard input.
 
     A shell holds a pipe from this process and kills the group when the pipe closes. That works when this
     process is killed outright, when the child is stuck in native code, and for the child's own children.
     """
 
-    def __init__(self, module: str, job: bytes, log_path: Path, env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, module: str, payload: bytes, log_path: Path, env: Mapping[str, str] | None = None) -> None:
         self.log_path = log_path
         environment = {**os.environ, **(env or {}), "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
         # -P keeps the working directory off the path; a checkout that is not installed must then be named.
@@ -50,10 +50,10 @@ class Child:
             stderr=subprocess.DEVNULL,
             process_group=0,
         )
-        # Until the job arrives the child does nothing, and without it the child exits.
+        # Until the payload arrives the child does nothing, and without it the child exits.
         assert self._process.stdin is not None
         with contextlib.suppress(BrokenPipeError), self._process.stdin as pipe:
-            pipe.write(job)
+            pipe.write(payload)
 
     @property
     def pid(self) -> int:

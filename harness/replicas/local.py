@@ -9,7 +9,7 @@ from harness.engines.registry import engine_kind
 from harness.replicas import messages, placement
 from harness.replicas.child import Child
 from harness.replicas.messages import Address, ReplicaSpec
-from harness.replicas.worker import Job
+from harness.replicas.worker import WorkerSpec
 
 
 class Replica(Protocol):
@@ -33,7 +33,7 @@ class LocalReplica(Child):
         env = dict(spec.engine.env)
         if engine_kind(spec.engine.name).needs_checkpoint:
             env |= placement.visibility(spec.devices, {**os.environ, **env})
-        super().__init__("harness.replicas.worker", messages.encode(Job(spec, address)), log_path, env)
+        super().__init__("harness.replicas.worker", messages.encode(WorkerSpec(spec, address)), log_path, env)
 
 
 def launch(specs: Sequence[ReplicaSpec], log_paths: Sequence[Path], sockets: Path, into: list[Replica]) -> None:

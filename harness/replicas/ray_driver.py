@@ -19,7 +19,7 @@ from harness.base.errors import Fault, InputError, first_line, last_line
 from harness.engines.registry import engine_kind
 from harness.replicas import messages
 from harness.replicas.ray_host import ReplicaHost, identity
-from harness.replicas.ray_messages import Ended, Job, Started
+from harness.replicas.ray_messages import DriverSpec, Ended, Started
 
 _POLL_S = 0.25
 _CONNECT_S = 10
@@ -56,9 +56,9 @@ def connect(address: str) -> None:
         ) from None
 
 
-def place(job: Job) -> list[_Actor]:
+def place(launch: DriverSpec) -> list[_Actor]:
     """One bundle a replica, so that its GPUs are on one host, spread over the hosts as evenly as they allow."""
-    spec, count = job.specs[0], len(job.specs)
+    spec, count = launch.specs[0], len(launch.specs)
     nodes = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
     has_gpus = any(node["Resources"].get("GPU") for node in nodes.values())
     gpus = len(spec.devices) if has_gpus and engine_kind(spec.engine.name).needs_checkpoint else 0
@@ -82,12 +82,12 @@ def place(job: Job) -> list[_Actor]:
     return actors
 
 
-def start(job: Job, actors: list[_Actor], report: Callable[[object], None]) -> None:
-    expected = identity(job.specs[0])
-    for actor, spec in zip(actors, job.specs, strict=True):
+def start(launch: DriverSpec, actors: list[_Actor], report: Callable[[object], None]) -> None:
+    expected = identity(launch.specs[0])
+    for actor, spec in zip(actors, launch.specs, strict=True):
         # The actor shows its replica only the GPUs of its bundle.
         on_host = msgspec.structs.replace(spec, devices=tuple(range(len(spec.devices))))
-        actor.call = actor.handle.start.remote(messages.encode(on_host), actor.node_ip, job.client_key, expected)
+        actor.call = actor.handle.start.remote(messages.encode(on_host), actor.node_ip, launch.client_key, expected)
     for index, actor in enumerate(actors):
         try:
             result, actor.call = ray.get(actor.call), None
@@ -102,12 +102,12 @@ def start(job: Job, actors: list[_Actor], report: Callable[[object], None]) -> N
         report(Started(index, actor.host, *result))
 
 
-def watch(job: Job, actors: list[_Actor], report: Callable[[object], None]) -> None:
+def watch(launch: DriverSpec, actors: list[_Actor], report: Callable[[object], None]) -> None:
     """Until every replica has ended. Ray takes a minute or more to miss a host, so silence is timed here."""
     living = dict(enumerate(actors))
     while living:
         for index, actor in list(living.items()):
-            if (cause := _check(actor, job.log_paths[index], job.host_timeout_s)) is not None:
+            if (cause := _check(actor, launch.log_paths[index], launch.host_timeout_s)) is not None:
                 report(Ended(index, cause))
                 del living[index]
         time.sleep(_POLL_S)
@@ -132,20 +132,20 @@ def _check(actor: _Actor, log_path: str, timeout_s: float) -> str | None:
 
 
 def main() -> None:
-    job = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job)
+    launch = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=DriverSpec)
     context = zmq.Context()
-    supervisor = messages.connect(context, job.supervisor)
+    supervisor = messages.connect(context, launch.supervisor)
 
     def report(message: object) -> None:
         supervisor.send(messages.encode(message))
 
     status = 0
     try:
-        assert job.specs[0].cluster is not None
-        connect(job.specs[0].cluster.address)
-        actors = place(job)
-        start(job, actors, report)
-        watch(job, actors, report)
+        assert launch.specs[0].cluster is not None
+        connect(launch.specs[0].cluster.address)
+        actors = place(launch)
+        start(launch, actors, report)
+        watch(launch, actors, report)
     except Exception as error:
         traceback.print_exc()
         report(messages.Failed.of(error))

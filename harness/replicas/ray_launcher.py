@@ -17,7 +17,7 @@ from harness.replicas import messages
 from harness.replicas.child import Child
 from harness.replicas.local import Replica
 from harness.replicas.messages import Address, Keys, ReplicaSpec
-from harness.replicas.ray_messages import Ended, Job, Started, decode_report
+from harness.replicas.ray_messages import DriverSpec, Ended, Started, decode_report
 
 _POLL_MS = 100
 # Long enough for the driver to fetch the end of each log.
@@ -25,13 +25,13 @@ _LAST_LINES_S = 1
 
 
 class _Driver:
-    def __init__(self, context: zmq.Context[messages.Socket], job: Job, log_path: Path) -> None:
+    def __init__(self, context: zmq.Context[messages.Socket], spec: DriverSpec, log_path: Path) -> None:
         self.started: dict[int, Started] = {}
         self.ended: dict[int, str] = {}
         self._socket = messages.open_socket(context, zmq.DEALER)
-        self._socket.bind(job.supervisor.endpoint)
-        self._replicas = len(job.specs)
-        self.process = Child("harness.replicas.ray_driver", messages.encode(job), log_path)
+        self._socket.bind(spec.supervisor.endpoint)
+        self._replicas = len(spec.specs)
+        self.process = Child("harness.replicas.ray_driver", messages.encode(spec), log_path)
         self._stopped = False
 
     def listen(self, wait_ms: int = 0) -> None:
@@ -80,7 +80,7 @@ def launch(
 ) -> list[Replica]:
     """Returns once every replica's process has started. The client's secret key never leaves this host."""
     public_key, secret_key = zmq.curve_keypair()
-    job = Job(
+    spec = DriverSpec(
         specs=list(specs),
         log_paths=[str(path.absolute()) for path in log_paths],
         supervisor=Address(f"ipc://{sockets}/ray"),
@@ -88,7 +88,7 @@ def launch(
         host_timeout_s=timeouts.host_s,
     )
     deadline_s = time.monotonic() + timeouts.startup_s
-    driver = _Driver(context, job, log_paths[0].with_name("ray.log"))
+    driver = _Driver(context, spec, log_paths[0].with_name("ray.log"))
     try:
         while len(driver.started) < len(specs):
             driver.listen(_POLL_MS)

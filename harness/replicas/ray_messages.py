@@ -5,7 +5,7 @@ import msgspec
 from harness.replicas.messages import Address, Failed, ReplicaSpec
 
 
-class Job(msgspec.Struct, kw_only=True):
+class DriverSpec(msgspec.Struct, kw_only=True):
     specs: list[ReplicaSpec]
     log_paths: list[str]
     supervisor: Address

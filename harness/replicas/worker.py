@@ -22,7 +22,7 @@ HEARTBEAT_S = 0.25
 _LAST_WORDS_MS = 2000
 
 
-class Job(msgspec.Struct):
+class WorkerSpec(msgspec.Struct):
     spec: ReplicaSpec
     address: Address
 
@@ -137,10 +137,10 @@ class Worker:
 
 
 def main() -> None:
-    job = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Job)
+    given = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=WorkerSpec)
     context = zmq.Context()
-    with messages.listening(context, job.address) as socket:
-        status = Worker(job.spec, socket).serve()
+    with messages.listening(context, given.address) as socket:
+        status = Worker(given.spec, socket).serve()
     socket.close(linger=_LAST_WORDS_MS)
     context.term()
     os._exit(status)  # an engine's threads would keep the interpreter from ending

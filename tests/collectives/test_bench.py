@@ -97,7 +97,7 @@ def test_a_slow_rank_is_named_by_its_arithmetic_or_its_links():
 
     assert findings(matmul_ms=1.1, local_link_gb_s=45) == []
     (by_arithmetic,), (by_link,) = findings(matmul_ms=1.5), findings(local_link_gb_s=20)
-    assert by_arithmetic.startswith("Rank 2 (GPU on h) is slow: its matrix product takes 1.5 ms")
+    assert by_arithmetic.startswith("Rank 2 (GPU on h) is slow: its GEMM takes 1.5 ms")
     assert by_link.startswith("Rank 2 (GPU on h) is slow: its best link within its host gives 20 GB/s")
 
 
@@ -172,7 +172,7 @@ def test_vllms_communicators_have_the_methods_that_we_call(vllm_installed, name)
 )
 def test_hosts_that_could_never_meet_are_refused(arguments):
     with pytest.raises(InputError, match="--rendezvous"):
-        bench.find_meeting(*arguments)
+        bench.find_rendezvous(*arguments)
 
 
 @pytest.mark.parametrize(("ranks", "tokens"), [(1, 1), (257, 1), (2, 10**9)])
