@@ -4,13 +4,17 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
+from harness.base.findings import Finding
+from harness.rules.benchmarks import DEFAULT_BENCHMARK
+
 
 class EngineSpec(msgspec.Struct, frozen=True, kw_only=True):
     """All that is needed to build an engine. Tests whose specs are equal can share one."""
 
     name: str
     model: str | None
-    benchmark: str = "llama2-70b"
+    # A name or a file, for `load_benchmark`.
+    benchmark: str = DEFAULT_BENCHMARK
     options: dict[str, Any] = {}
     env: dict[str, str] = {}
     plugin: dict[str, Any] = {}
@@ -48,12 +52,19 @@ class EngineStats(msgspec.Struct, frozen=True, kw_only=True):
     waiting: int | None = None
     kv_usage: float | None = None
     preemptions: int | None = None
+    # What bears on the figures, of all that the engine has seen since it last dropped its work.
+    findings: tuple[Finding, ...] = ()
 
 
 class Request(msgspec.Struct, array_like=True, gc=False):
     id: int
     prompt: list[int]
     max_tokens: int
+    # None in a warm-up.
+    qsl_index: int | None = None
+
+    def __str__(self) -> str:
+        return f"warm-up request {self.id}" if self.qsl_index is None else f"sample {self.qsl_index} (query {self.id})"
 
 
 class FirstToken(msgspec.Struct, array_like=True, gc=False, tag=0):

@@ -35,8 +35,6 @@ def load(spec: EngineSpec) -> "TransformersEngine":
 
 def _options(spec: EngineSpec) -> Options:
     options = validate(Options, spec.options, "transformers engine", prefix="engine.options.")
-    if spec.min_new_tokens > 1:
-        raise InputError("The transformers engine cannot hold back EOS: generation.min_new_tokens must be 1.")
     if (options.kv_tokens or math.inf) < spec.context_tokens:
         raise InputError(
             f"engine.options.kv_tokens is {options.kv_tokens}, and one sequence may need {spec.context_tokens}."
@@ -50,6 +48,8 @@ class TransformersEngine:
     def __init__(self, spec: EngineSpec) -> None:
         import torch
         import transformers
+
+        from harness.engines.transformers_eos import HoldBackEos
 
         options = _options(spec)
         device = options.device if options.device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
@@ -79,6 +79,7 @@ class TransformersEngine:
                 ),
             )
         )
+        HoldBackEos(spec.eos_ids, spec.min_new_tokens - 1, device).install(self._manager)
         self._manager.start()
         self.info = EngineInfo(
             max_sequences=options.max_num_seqs,
