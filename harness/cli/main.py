@@ -1,15 +1,16 @@
 """The entry point. It imports almost nothing until signals are handled."""
 
-import io
 import os
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
 from harness.base.environment import set_library_defaults
-from harness.base.errors import Fault, InputError, TokenrigError
+from harness.base.errors import Fault, InputError, TokenrigError, WriteFault
+from harness.base.terminal import has_terminal, outlive_readers
 from harness.base.text import printable
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -17,13 +18,15 @@ _INTERRUPTED = 130
 
 
 def main() -> None:
+    # From a terminal, a hang-up means only that it has closed. Without one, somebody sent it on purpose.
+    if has_terminal():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     for number in _STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _interrupt)
     sys.unraisablehook = _raise_again_soon
     set_library_defaults()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a path or prompt must not crash an ASCII terminal
+    sys.stdout, sys.stderr = sys.stdout and outlive_readers(1), sys.stderr and outlive_readers(2)
     as_json = "--json" in sys.argv[1:] and "--help" not in sys.argv[1:]
     try:
         from harness.cli import app, output
@@ -85,5 +88,6 @@ def _fail(rule: str, message: str, status: int, as_json: bool) -> None:
         from harness.base.findings import Finding
         from harness.cli.output import print_json
 
-        print_json({"passed": False, "submittable": False, "findings": [Finding.error(rule, message)]})
+        with suppress(WriteFault):
+            print_json({"passed": False, "submittable": False, "findings": [Finding.error(rule, message)]})
     raise SystemExit(status)

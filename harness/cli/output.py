@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 from rich.console import Console
 
 from harness.base.console import make_console
+from harness.base.terminal import outlive_readers
 
 _json_stream: TextIO | None = None
 
@@ -18,8 +19,9 @@ def reserve_stdout_for_json() -> None:
     """Send everything else to standard error, even what native libraries and children print."""
     global _json_stream
     sys.stdout.flush()
-    _json_stream = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    _json_stream = outlive_readers(os.dup(1))
     os.dup2(2, 1)
+    sys.stdout = sys.stderr
 
 
 def print_json(result: Mapping[str, Any]) -> None:
