@@ -15,6 +15,8 @@ _DEFAULTS = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     # CUDA would put the fastest card first, where NVML, and so the preflight, counts by bus.
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    # In KiB. vLLM sets this against stalls in loading weights, but only after we have started HIP, which reads it once.
+    "GPU_PINNED_MIN_XFER_SIZE": "4194304",
 }
 
 

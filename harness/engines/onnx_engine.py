@@ -128,7 +128,7 @@ class OnnxEngine:
             self._running.remove(sequence)
             events.append(Finished(request.id, tokens, "stop" if stopped else "length"))
         elif sequence.generator.is_done():
-            raise Fault(f"ONNX Runtime GenAI ended query {request.id} at token {len(tokens)}, before EOS or the cap.")
+            raise Fault(f"ONNX Runtime GenAI ended {request} at token {len(tokens)}, before EOS or the cap.")
         return events
 
 

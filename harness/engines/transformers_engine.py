@@ -91,7 +91,7 @@ class TransformersEngine:
             },
         )
         # By the library's name for each. Names are never reused, so a cancelled request's results match nothing.
-        self._open: dict[str, int] = {}
+        self._open: dict[str, Request] = {}
         self._started: set[str] = set()
         self._results = 0
 
@@ -99,7 +99,7 @@ class TransformersEngine:
         name = self._manager.add_request(request.prompt, max_new_tokens=request.max_tokens, streaming=True)
         if name is None:
             raise self._failure()
-        self._open[name] = request.id
+        self._open[name] = request
 
     def step(self) -> list[Event]:
         events: list[Event] = []
@@ -130,16 +130,16 @@ class TransformersEngine:
     def _events(self, result: Any) -> list[Event]:
         name = result.request_id
         if result.error:
-            raise Fault(f"transformers failed on query {self._open[name]}: {result.error}")
+            raise Fault(f"transformers failed on {self._open[name]}: {result.error}")
         tokens = list(result.generated_tokens)
         events: list[Event] = []
         if tokens and name not in self._started:
             self._started.add(name)
-            events.append(FirstToken(self._open[name], tokens[0]))
+            events.append(FirstToken(self._open[name].id, tokens[0]))
         if result.is_finished():
             self._started.discard(name)
             stopped = bool(tokens) and tokens[-1] in self._eos_ids
-            events.append(Finished(self._open.pop(name), tokens, "stop" if stopped else "length"))
+            events.append(Finished(self._open.pop(name).id, tokens, "stop" if stopped else "length"))
         return events
 
     def _failure(self) -> Fault:

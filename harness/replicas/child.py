@@ -9,9 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import harness
+from harness.base.causes import log_tail, logged_errors
 from harness.base.errors import WriteFault, last_line
-
-_LOG_TAIL_BYTES = 4096
 
 
 class Child:
@@ -67,8 +66,9 @@ class Child:
         how = f"exited with status {status}" if status >= 0 else f"was killed by {signal.Signals(-status).name}"
         if status == -signal.SIGKILL:
             how += " (the kernel does that when memory runs out)"
-        ending = self._last_log_line()
-        return f"{how}. Its log is {self.log_path}" + (f", which ends: {ending}" if ending else ".")
+        ending = last_line(log_tail(self.log_path))
+        told = f"{how}. Its log is {self.log_path}" + (f", which ends: {ending}" if ending else ".")
+        return told + logged_errors(self.log_path, told)
 
     def stop(self, grace_s: float = 0) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -81,9 +81,3 @@ class Child:
         # A process inside a hung GPU driver may not die at once.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
-
-    def _last_log_line(self) -> str:
-        with contextlib.suppress(OSError), self.log_path.open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-            return last_line(log.read().decode(errors="replace"))
-        return ""

@@ -9,8 +9,8 @@ from harness.engines.protocol import EngineSpec, Event, Finished, FirstToken, Re
 
 @dataclass(slots=True)
 class _Open:
+    request: Request
     arrived_s: float
-    max_tokens: int
     first_token: int | None = None
 
 
@@ -25,7 +25,11 @@ class Ledger:
         return len(self._open)
 
     def open(self, request: Request) -> None:
-        self._open[request.id] = _Open(time.monotonic(), request.max_tokens)
+        # Without its prompt, which the engine may be done with long before the answer ends.
+        self._open[request.id] = _Open(Request(request.id, [], request.max_tokens, request.qsl_index), time.monotonic())
+
+    def oldest(self) -> str | None:
+        return next((str(entry.request) for entry in self._open.values()), None)
 
     def clear(self) -> None:
         self._open.clear()
@@ -51,7 +55,7 @@ class Ledger:
         return settled
 
     def _trim_and_check(self, answer: Finished, entry: _Open) -> None:
-        tokens, spec = answer.tokens, self._spec
+        tokens, spec, cap = answer.tokens, self._spec, entry.request.max_tokens
         if not spec.random_weights:
             for eos_id in spec.eos_ids:
                 if eos_id in tokens:
@@ -61,12 +65,12 @@ class Ledger:
             problem = "has no tokens"
         elif entry.first_token not in (None, tokens[0]):
             problem = f"begins with token {tokens[0]}, though {entry.first_token} was reported as its first"
-        elif len(tokens) > entry.max_tokens:
-            problem = f"has {len(tokens)} tokens, over the cap of {entry.max_tokens}"
-        elif answer.reason == "length" and len(tokens) < entry.max_tokens:
-            problem = f"was cut off after {len(tokens)} of {entry.max_tokens} tokens, with no EOS"
+        elif len(tokens) > cap:
+            problem = f"has {len(tokens)} tokens, over the cap of {cap}"
+        elif answer.reason == "length" and len(tokens) < cap:
+            problem = f"was cut off after {len(tokens)} of {cap} tokens, with no EOS"
         elif min(tokens) < 0 or max(tokens) >= (spec.vocab_size or 2**31):
             problem = "holds token ids outside the model's vocabulary"
         else:
             return
-        raise Fault(f"the answer to query {answer.id} {problem}.")
+        raise Fault(f"the answer to {entry.request} {problem}.")

@@ -11,7 +11,9 @@ from typing import Any, Self
 import msgspec
 import zmq
 
-from harness.base.errors import Fault, InputError, TokenrigError, WriteFault, first_line
+from harness.base.causes import explain
+from harness.base.errors import Fault, InputError, TokenrigError, WriteFault
+from harness.base.findings import Finding
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Request
 from harness.replicas.authentication import admitting_only
 from harness.telemetry.profile import StepProfile
@@ -107,7 +109,7 @@ class Warmed(_Message):
 
 
 class Dropped(_Message):
-    test: int
+    findings: tuple[Finding, ...]
 
 
 class Heartbeat(_Message):
@@ -120,6 +122,8 @@ class Heartbeat(_Message):
     # Time spent on these messages.
     heartbeats_s: float = 0
     gpus: list[GpuReading] = []
+    # The name of the request that has been open longest.
+    oldest: str | None = None
 
 
 class Profiled(_Message):
@@ -134,8 +138,7 @@ class Failed(_Message):
 
     @classmethod
     def of(cls, error: Exception) -> Self:
-        cause = str(error) if isinstance(error, TokenrigError) else f"{type(error).__name__}: {first_line(error)}"
-        return cls(cause, next((name for name, kind in _ERRORS.items() if isinstance(error, kind)), ""))
+        return cls(explain(error), next((name for name, kind in _ERRORS.items() if isinstance(error, kind)), ""))
 
     def error(self, message: str) -> TokenrigError:
         return _ERRORS.get(self.kind, Fault)(message)

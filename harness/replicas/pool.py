@@ -9,7 +9,9 @@ from typing import TypeVar
 
 import zmq
 
+from harness.base.causes import logged_errors
 from harness.base.errors import Fault
+from harness.base.findings import Finding
 from harness.base.folders import scratch_folder
 from harness.config.settings import TimeoutSettings
 from harness.engines.protocol import EngineInfo, Request
@@ -31,6 +33,8 @@ class ReplicaPool:
         self.timeouts = timeouts
         self.infos: list[EngineInfo] = []
         self.replicas: list[local.Replica] = []
+        # What the engines noticed in the last test, once for each rule.
+        self.findings: list[Finding] = []
         self.context = zmq.Context()
         short = len(tempfile.gettempdir().encode()) <= _MAX_TEMP_PATH
         self._cleanup = ExitStack()
@@ -40,6 +44,7 @@ class ReplicaPool:
         self._tests = 0
         self._progress = [0] * len(specs)
         self._active_s = [0.0] * len(specs)
+        self._oldest: dict[int, str | None] = {}
 
     @property
     def addresses(self) -> list[Address]:
@@ -75,7 +80,8 @@ class ReplicaPool:
     def drop(self) -> None:
         """Have every replica abandon the current test, and wait until each has."""
         commands = [messages.Drop(self._tests)] * len(self.specs)
-        self._ask(commands, messages.Dropped, "dropping its work", "stall_s", lambda: None)
+        replies = self._ask(commands, messages.Dropped, "dropping its work", "stall_s", lambda: None)
+        self.findings = list({finding.rule: finding for reply in replies for finding in reply.findings}.values())
 
     def start_profile(self) -> None:
         for socket in self._sockets:
@@ -104,9 +110,11 @@ class ReplicaPool:
             if not is_busy:
                 self._active_s[index] = now_s
             elif now_s - self._active_s[index] > limit_s:
+                oldest, log_path = self._oldest.get(index), self.replicas[index].log_path
+                lost = f" When last heard, it had waited longest on {oldest}." if oldest else ""
                 raise Fault(
-                    f"{self._name(index)} stalled while {doing}: no progress for {limit_s:g} s. Its log is "
-                    f"{self.replicas[index].log_path}. If it is only slow, raise timeouts.{timeout}."
+                    f"{self._name(index)} stalled while {doing}: no progress for {limit_s:g} s.{lost} Its log is "
+                    f"{log_path}. If it is only slow, raise timeouts.{timeout}.{logged_errors(log_path, '')}"
                 )
 
     def reset_stall_clocks(self) -> None:
@@ -152,9 +160,12 @@ class ReplicaPool:
             while messages.is_readable(socket):
                 reply = messages.decode_reply(socket.recv())
                 if isinstance(reply, messages.Failed):
-                    where = f"Its log is {self.replicas[index].log_path}."
-                    raise reply.error(f"{self._name(index)}: {reply.cause} {where}")
-                if isinstance(reply, Heartbeat) and reply.stats.progress != self._progress[index]:
-                    self._progress[index], self._active_s[index] = reply.stats.progress, time.monotonic()
+                    log_path = self.replicas[index].log_path
+                    logged = logged_errors(log_path, reply.cause)
+                    raise reply.error(f"{self._name(index)}: {reply.cause} Its log is {log_path}.{logged}")
+                if isinstance(reply, Heartbeat):
+                    self._oldest[index] = reply.oldest
+                    if reply.stats.progress != self._progress[index]:
+                        self._progress[index], self._active_s[index] = reply.stats.progress, time.monotonic()
                 replies.append((index, reply))
         return replies

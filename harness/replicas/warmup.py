@@ -1,7 +1,7 @@
 """Warm-up requests, and an engine's sustained rate from one batch of them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from harness.data.prompts import draw_rows
 from harness.data.workload import Workload
@@ -9,27 +9,37 @@ from harness.engines.protocol import Event, Finished, Request
 
 _SHORT_PROMPT_TOKENS = 8
 _MAX_ANSWER_TOKENS = 16
+# Holds any batch of short prompts. A batch of 20,000-token ones would take most of an hour.
+_MAX_BATCH_PROMPT_TOKENS = 1 << 20
 
 
 def typical_requests(workload: Workload, count: int) -> list[Request]:
-    return [
-        Request(number, workload.prompts[workload.rows[index]], int(workload.max_tokens[index]))
-        for number, index in enumerate(draw_rows(len(workload), count))
-    ]
+    requests, prompt_tokens = [], 0
+    for request in _drawn(workload, count):
+        requests.append(request)
+        if (prompt_tokens := prompt_tokens + len(request.prompt)) >= _MAX_BATCH_PROMPT_TOKENS:
+            break
+    return requests
 
 
 def brief_requests(workload: Workload, count: int, step_tokens: int) -> list[Request]:
     """Enough to compile every kernel in seconds: one full step of real prompts, the rest of the batch short, and
     answers of staggered lengths, so that the batch shrinks through all its sizes."""
-    requests = typical_requests(workload, count)
-    for request in requests:
+    requests = []
+    for request in _drawn(workload, count):
         if step_tokens <= 0:
             request.prompt = request.prompt[-_SHORT_PROMPT_TOKENS:]
         step_tokens -= len(request.prompt)
         # Ever fewer last one step more, down to a single request.
         steps = _MAX_ANSWER_TOKENS - request.id.bit_length()
         request.max_tokens = min(request.max_tokens, max(steps, 2))
+        requests.append(request)
     return requests
+
+
+def _drawn(workload: Workload, count: int) -> Iterator[Request]:
+    for number, index in enumerate(draw_rows(len(workload), count)):
+        yield Request(number, workload.prompts[workload.rows[index]], int(workload.max_tokens[index]))
 
 
 class RateMeter:

@@ -1,5 +1,6 @@
 """A replica's process: one engine, stepped in a loop, alive across tests."""
 
+import importlib
 import os
 import sys
 import time
@@ -60,6 +61,9 @@ class Worker:
 
     def _load(self) -> Engine:
         kind = engine_kind(self._spec.engine.name)
+        if kind.requires:
+            # Before PyTorch and the GPU's runtime start: vLLM's import sets up what they read only then.
+            importlib.import_module(kind.requires[0])
         cpus = None
         if self._spec.bind_numa and kind.needs_checkpoint:
             cpus = placement.bind_near(placement.gpu_pci_addresses())
@@ -83,10 +87,11 @@ class Worker:
                     self._beat(engine)
                 case messages.Drop(test):
                     self._test, self._last_dropped_test = None, test
+                    findings = engine.stats().findings
                     engine.drop()
                     self._ledger.clear()
                     gc_control.resume()
-                    self._send(sender, messages.Dropped(test))
+                    self._send(sender, messages.Dropped(findings))
                 case messages.WarmUp(requests):
                     self._meter = RateMeter(requests)
                     self._admit(engine, requests)
@@ -128,7 +133,7 @@ class Worker:
         start_s = time.monotonic()
         self._next_heartbeat_s = start_s + HEARTBEAT_S
         counters = (self._steps, self._busy_s, time.process_time(), self._heartbeats_s)
-        heartbeat = messages.Heartbeat(engine.stats(), *counters, self._sensors.take())
+        heartbeat = messages.Heartbeat(engine.stats(), *counters, self._sensors.take(), self._ledger.oldest())
         self._heartbeats_s += time.monotonic() - start_s
         self._send(self._supervisor, heartbeat)
 
