@@ -3,17 +3,13 @@
 import asyncio
 import contextlib
 import itertools
-import os
-import re
 import resource
-from collections import deque
+import time
+from collections import Counter, deque
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
-from pydantic import Field
-
-from harness.base.errors import InputError
-from harness.base.schema import Strict, validate
+from harness.base.findings import Finding
+from harness.engines.endpoint_options import base_urls, read_options
 from harness.engines.endpoint_stream import CompletionStream
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Finished, FirstToken, Request
 
@@ -22,22 +18,17 @@ if TYPE_CHECKING:
 
 _STEP_S = 0.002
 _CONNECT_TIMEOUT_S = 60
-# Servers close an idle connection after 5 s, and a request sent just then would be lost.
-_KEEP_ALIVE_S = 2
 _SPARE_FILES = 256
-
-
-class Options(Strict):
-    served_model: str | None = None
-    api_key_env: str = "OPENAI_API_KEY"
-    # For each URL and replica. Further requests wait here, and that counts in their latency.
-    max_streams: int = Field(default=4096, ge=1, le=60_000)
-    stream_interval: int | None = Field(default=None, ge=1)
+# The servers do the batching. This keeps any of them busy, and bounds the prompts that a replica holds.
+_STEP_TOKENS = 1 << 20
+# So many tokens at once, after such a wait, were held back on the way.
+_BUFFERED_TOKENS, _BUFFERED_S = 16, 0.05
 
 
 def effective_options(spec: EngineSpec) -> dict[str, Any]:
-    options = _options(spec)
-    _api_key(options.api_key_env, {**os.environ, **spec.env})
+    options = read_options(spec)
+    options.headers(spec)
+    options.tls()
     return {**options.model_dump(mode="json"), "urls": base_urls(spec.urls)}
 
 
@@ -45,46 +36,12 @@ def load(spec: EngineSpec) -> "EndpointEngine":
     return EndpointEngine(spec)
 
 
-def base_urls(urls: tuple[str, ...]) -> list[str]:
-    """Each ends in /v1. One value may hold several, between commas."""
-    bases = []
-    for url in (part for value in urls for part in re.split(r"[,\s]+", value) if part):
-        if re.search(r"[@?#]", url):  # the message leaves the URL out, since these parts carry secrets
-            raise InputError("engine.url may hold no password and no query. Put the key in OPENAI_API_KEY.")
-        try:
-            parts = urlsplit(url)
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable:
-            raise InputError(f"engine.url is {url!r}; expected something like http://host:8000.")
-        prefix = re.sub(r"(/v1(/chat)?(/completions)?)?/*$", "", parts.path)
-        bases.append(f"{parts.scheme}://{parts.netloc}{prefix}/v1")
-    if not bases:
-        raise InputError("The endpoint engine needs a server. Add --set engine.url=http://host:port.")
-    return list(dict.fromkeys(bases))
-
-
-def _options(spec: EngineSpec) -> Options:
-    if any(re.fullmatch(r"(api_?)?key", name, re.IGNORECASE) for name in spec.options):
-        raise InputError("A key cannot be a setting, since settings are saved. Put it in OPENAI_API_KEY.")
-    return validate(Options, spec.options, "endpoint engine", prefix="engine.options.")
-
-
-def _api_key(name: str, env: dict[str, str]) -> str:
-    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-        raise InputError("engine.options.api_key_env must be the upper-case name of a variable, not the key itself.")
-    key = env.get(name, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise InputError(f"The key in {name} holds characters that an HTTP header cannot.")
-    return key
-
-
 class EndpointEngine:
     """One event loop lives as long as the engine, and runs inside `step`, so no thread competes with it."""
 
     def __init__(self, spec: EngineSpec) -> None:
-        self._options = _options(spec)
+        self._options = read_options(spec)
+        self._eos_ids = spec.eos_ids
         self._loop = asyncio.new_event_loop()
         # Open streams, by server.
         self._loads: dict[Server, int] = {}
@@ -93,6 +50,7 @@ class EndpointEngine:
         self._events: list[Event] = []
         self._failure: Exception | None = None
         self._progress = 0
+        self._answers: Counter[str] = Counter()
         # Stands for each token where a server gives only their number.
         self._filler_id = next(token for token in itertools.count() if token not in spec.eos_ids)
         urls = base_urls(spec.urls)
@@ -102,13 +60,12 @@ class EndpointEngine:
         servers = list(self._loads)
         self.info = EngineInfo(
             max_sequences=self._max_streams * len(urls),
-            # The servers do the batching, so they may be given all that can be streamed at once.
-            max_step_tokens=capacity * spec.context_tokens,
-            not_submittable=_objection(servers, spec),
+            max_step_tokens=_STEP_TOKENS,
+            not_submittable="; ".join(_objections(servers, spec)) or None,
             has_token_ids=all(server.gives_token_ids for server in servers),
             details={
                 "options": {**self._options.model_dump(mode="json"), "max_streams": self._max_streams},
-                "servers": [{"url": server.url, "model": server.model} for server in servers],
+                "servers": [{"url": each.url, "model": each.model, "answers_as": each.answers_as} for each in servers],
             },
         )
 
@@ -116,6 +73,9 @@ class EndpointEngine:
         self._waiting.append(request)
 
     def step(self) -> list[Event]:
+        if self._waiting and not self._streams:
+            # The loop has stood still, and has yet to see which idle connections were closed meanwhile.
+            self._loop.run_until_complete(asyncio.sleep(0))
         self._start_streams()
         self._loop.run_until_complete(asyncio.sleep(_STEP_S))
         if self._failure is not None:
@@ -132,10 +92,11 @@ class EndpointEngine:
             # A copy, since streams that have just ended leave the set before `wait` reads it.
             self._loop.run_until_complete(asyncio.wait(set(self._streams)))
         self._loads = dict.fromkeys(self._loads, 0)
-        self._events, self._failure = [], None
+        self._events, self._failure, self._answers = [], None, Counter()
 
     def stats(self) -> EngineStats:
-        return EngineStats(progress=self._progress, running=len(self._streams), waiting=len(self._waiting))
+        running, waiting = len(self._streams), len(self._waiting)
+        return EngineStats(progress=self._progress, running=running, waiting=waiting, findings=_findings(self._answers))
 
     def close(self) -> None:
         self.drop()
@@ -147,18 +108,17 @@ class EndpointEngine:
 
         from harness.engines.endpoint_server import Server
 
+        options = self._options
+        reuse: dict[str, Any] = {"keepalive_timeout": s} if (s := options.keep_alive_s) else {"force_close": True}
         # By default aiohttp opens 100 connections and ends a request after five minutes.
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S),
+            connector=aiohttp.TCPConnector(limit=0, ssl=options.tls(), **reuse),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
-            skip_auto_headers=["Accept-Encoding"],  # compression would hold tokens back
         )
-        options = self._options
-        key = _api_key(options.api_key_env, dict(os.environ))
         try:
             for url in urls:
-                server = Server(url, self._session, spec, key, options.api_key_env)
-                await server.discover(options.served_model, options.stream_interval)
+                server = Server(url, self._session, spec, options)
+                await server.discover()
                 self._loads[server] = 0
         except BaseException:
             await self._session.close()
@@ -175,7 +135,7 @@ class EndpointEngine:
             stream.add_done_callback(self._streams.discard)
 
     async def _stream(self, server: "Server", request: Request) -> None:
-        started = False
+        started, sent_s = False, time.monotonic()
 
         def on_progress(stream: CompletionStream) -> None:
             nonlocal started
@@ -184,6 +144,7 @@ class EndpointEngine:
             if not started and token is not None:
                 started = True
                 self._events.append(FirstToken(request.id, token))
+                self._answers["buffered"] += stream.seen >= _BUFFERED_TOKENS and time.monotonic() > sent_s + _BUFFERED_S
 
         try:
             ids, count, reason = await server.complete(request, on_progress)
@@ -193,6 +154,12 @@ class EndpointEngine:
         self._loads[server] -= 1
         self._progress += 1
         tokens = ids if ids and server.gives_token_ids else [self._filler_id] * count
+        if tokens is ids:
+            # With no EOS known, the token that an answer stopped on stands for it. The ledger cuts at a known one.
+            while not self._eos_ids and reason == "stop" and tokens[-2:-1] == tokens[-1:]:
+                tokens.pop()
+            self._answers["padded"] += len(tokens) < count or any(eos_id in tokens[:-1] for eos_id in self._eos_ids)
+        self._answers["long"] += count >= _BUFFERED_TOKENS
         self._events.append(Finished(request.id, tokens, reason))
 
 
@@ -205,16 +172,25 @@ def _raise_file_limit(wanted: int) -> int:
     return max(resource.getrlimit(resource.RLIMIT_NOFILE)[0], _SPARE_FILES)
 
 
-def _objection(servers: list["Server"], spec: EngineSpec) -> str | None:
-    for server in servers:
-        if not server.gives_token_ids:
-            return f"the server at {server.url} gives no token ids, so the logs hold its token counts but no answers"
-        if server.extensions is None:
-            return f"the server at {server.url} refuses cache_salt, so it may reuse work between queries"
-        if server.speculates:
-            return f"the server at {server.url} decodes speculatively, which the rules forbid for Llama"
-    if len({server.model for server in servers}) > 1:
-        return "the servers name different models"
+def _objections(servers: list["Server"], spec: EngineSpec) -> list[str]:
+    found = [f"the server at {server.url} {objection}" for server in servers for objection in server.objections()]
+    if len({(server.model, server.answers_as) for server in servers}) > 1:
+        found.append("the servers name different models")
     if spec.vocab_size is None:
-        return "the served checkpoint is unknown; give --model the folder that the server loaded"
-    return None
+        found.append("the served checkpoint is unknown, and so is its EOS; give --model the folder that was loaded")
+    return found
+
+
+def _findings(answers: Counter[str]) -> tuple[Finding, ...]:
+    findings = []
+    if answers["padded"]:
+        message = "The server sent tokens after EOS. They are not counted, but the wait for them is."
+        findings.append(Finding.warning("tokens-after-eos", message))
+    if answers["buffered"] > answers["long"] / 2:
+        message = (
+            f"Most first tokens came in one piece with {_BUFFERED_TOKENS - 1} or more others, so TTFT reads too high "
+            "and TPOT too low. Switch off buffering in any proxy on the way, or raise replicas.count if it is this "
+            "client that falls behind."
+        )
+        findings.append(Finding.warning("buffered-stream", message))
+    return tuple(findings)

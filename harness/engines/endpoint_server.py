@@ -2,14 +2,15 @@
 
 import re
 import uuid
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal
 
 import aiohttp
 import msgspec
 
 from harness.base.errors import Fault, InputError, first_line, suggest
+from harness.engines.endpoint_options import Options
 from harness.engines.endpoint_stream import CompletionStream
 from harness.engines.protocol import EngineSpec, Request
 
@@ -18,8 +19,9 @@ _MAX_LOOKUP_BYTES = 16 << 20
 _MAX_MESSAGE_CHARACTERS = 500
 # Ids that any vocabulary has.
 _PROBE = Request(0, [100, 101, 102, 103], 2)
+_ENGINE_METRIC = re.compile(rb"^(vllm|sglang)[:_]", re.MULTILINE)
 # vLLM and SGLang publish these only while they speculate, or as zero.
-_SPECULATION = re.compile(rb"^(vllm:spec_decode_|sglang:spec_accept_length\S* 0*[1-9])", re.MULTILINE)
+_SPECULATION = re.compile(rb"^(vllm[:_]spec_decode_|sglang[:_]spec_accept_length\S* 0*[1-9])", re.MULTILINE)
 
 
 class _Model(msgspec.Struct):
@@ -37,12 +39,13 @@ class _Refused(Fault):
 
 
 class Server:
-    def __init__(self, url: str, session: aiohttp.ClientSession, spec: EngineSpec, key: str, key_name: str) -> None:
+    def __init__(self, url: str, session: aiohttp.ClientSession, spec: EngineSpec, options: Options) -> None:
         """`url` ends in /v1."""
         self.url = url
         self.model: str | None = None
+        # The name in its answers. A gateway may have put another model behind the one asked for.
+        self.answers_as: str | None = None
         self.gives_token_ids = False
-        self.speculates = False
         # Fields beyond OpenAI's, which vLLM and SGLang know. None if this server refuses them.
         self.extensions: dict[str, Any] | None = {
             "return_token_ids": True,
@@ -51,28 +54,42 @@ class Server:
         }
         self._session = session
         self._spec = spec
-        self._key = key
-        self._key_name = key_name
+        self._options = options
+        self._headers = options.headers(spec)
+        self._metrics = b""
 
-    async def discover(self, served_model: str | None, stream_interval: int | None) -> None:
+    async def discover(self) -> None:
         """Find the model's name, and learn from one short answer what the server offers."""
-        self.model = await self._choose_model(served_model)
-        self.speculates = bool(_SPECULATION.search(await self._look_up(self.url.removesuffix("v1") + "metrics")))
-        if self.extensions is not None and stream_interval is not None:
-            self.extensions["stream_interval"] = stream_interval
+        self.model = await self._choose_model(self._options.served_model)
+        if self.extensions is not None and self._options.stream_interval is not None:
+            self.extensions["stream_interval"] = self._options.stream_interval
         try:
             ids, _, _ = await self.complete(_PROBE, lambda _: None)
         except _Refused:
             self.extensions = None
             ids, _, _ = await self.complete(_PROBE, lambda _: None)
         self.gives_token_ids = ids is not None
+        with suppress(Fault):
+            self._metrics = await self._look_up(self.url.removesuffix("v1") + "metrics")
+
+    def objections(self) -> Iterator[str]:
+        """Why a run on it cannot be submitted. Each continues the sentence "The server ..."."""
+        if not self.gives_token_ids:
+            yield "gives no token ids, so the logs hold its token counts but no answers"
+        if self.extensions is None:
+            yield "refuses cache_salt, so it may reuse work between queries"
+        if _SPECULATION.search(self._metrics):
+            yield "decodes speculatively, which the rules forbid"
+        elif not _ENGINE_METRIC.search(self._metrics):
+            yield "shows no /metrics of vLLM's or SGLang's, so it is unverified that it does not decode speculatively"
 
     async def complete(
         self, request: Request, on_progress: Callable[[CompletionStream], None]
     ) -> tuple[list[int] | None, int, Literal["stop", "length"]]:
-        """As `CompletionStream.finish`. Nothing is tried twice: a second try would hide a failure in a latency."""
+        """As `CompletionStream.finish`. Nothing is tried twice: the server may have begun on it."""
         stream = CompletionStream(request)
-        async with self._request("POST", f"{self.url}/completions", data=self._body(request)) as response:
+        about = "" if request is _PROBE else f" That was for {request}."
+        async with self._request("POST", f"{self.url}/completions", about, data=self._body(request)) as response:
             if response.status != 200:
                 raise await self._refusal(response)
             if response.content_type == "application/json":
@@ -85,6 +102,9 @@ class Server:
             answer = stream.finish()
             if self.gives_token_ids and answer[0] is None:
                 raise Fault("stopped sending token ids")
+            self.answers_as = self.answers_as or stream.model
+            if stream.model not in (None, self.answers_as):
+                raise Fault(f"answered as the model {stream.model}, having begun as {self.answers_as}")
             return answer
 
     def _body(self, request: Request) -> bytes:
@@ -133,32 +153,47 @@ class Server:
             return await _read(response) if response.status == 200 else b""
 
     @asynccontextmanager
-    async def _request(self, method: str, url: str, **arguments: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _request(
+        self, method: str, url: str, about: str = "", **arguments: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Redirects are not followed, so that the key and the prompts go only where the user said."""
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
+        # Compression would hold tokens back.
+        headers = {"content-type": "application/json", "accept-encoding": "identity", **self._headers}
         try:
             async with self._session.request(
                 method, url, headers=headers, allow_redirects=False, **arguments
             ) as response:
                 yield response
         except (Fault, InputError) as error:
-            raise type(error)(self._say(str(error))) from None
+            raise type(error)(self._say(str(error)) + about) from None
+        except aiohttp.ClientConnectorCertificateError as error:
+            cause = getattr(error.certificate_error, "verify_message", error.certificate_error)
+            advice = "If a private authority issued it, give that one's certificate as engine.options.ca_file"
+            raise InputError(self._say(f"has a certificate that cannot be verified: {cause}. {advice}")) from None
         except aiohttp.ClientConnectorError as error:
-            raise Fault(self._say(f"cannot be reached: {first_line(error)}. Is it running?")) from None
+            advice = "Does it speak https there?" if isinstance(error, aiohttp.ClientSSLError) else "Is it running?"
+            raise Fault(self._say(f"cannot be reached: {first_line(error)}. {advice}") + about) from None
         except (aiohttp.ClientError, OSError) as error:
-            raise Fault(self._say(f"broke off: {type(error).__name__}: {first_line(error)}")) from None
+            raise Fault(self._say(f"broke off: {type(error).__name__}: {first_line(error)}") + about) from None
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> Fault | InputError:
         if response.status in (401, 403):
-            state = "refuses the key in" if self._key else "wants a key. Put it in"
-            return InputError(f"{state} the environment variable {self._key_name} (HTTP {response.status})")
+            state = "refuses the key in" if "authorization" in self._headers else "wants a key. Put it in"
+            return InputError(
+                f"{state} the environment variable {self._options.api_key_env} (HTTP {response.status}). "
+                "For a gateway's own headers, see engine.options.headers_env"
+            )
         detail = (await _read(response)).decode(errors="replace") or response.reason
         return (_Refused if response.status in (400, 422) else Fault)(f"answered HTTP {response.status}: {detail}")
 
-    def _say(self, predicate: str) -> str:
-        """A server may quote the key back."""
-        text = predicate.replace(self._key, "<redacted>") if self._key else predicate
-        text = "".join(filter(str.isprintable, " ".join(text.split())[:_MAX_MESSAGE_CHARACTERS]))
+    def _say(self, text: str) -> str:
+        """A server may quote a header's value back."""
+        for value in sorted((each.removeprefix("Bearer ") for each in self._headers.values()), key=len, reverse=True):
+            # A short one, such as 1, is also part of many other words.
+            text = re.sub(
+                rf"(?<!\w){re.escape(value)}(?!\w)" if len(value) < 4 else re.escape(value), "<redacted>", text
+            )
+        text = " ".join(text.split())[:_MAX_MESSAGE_CHARACTERS]
         return f"The server at {self.url} {text}" + ("" if text.endswith((".", "?")) else ".")
 
 

@@ -1,5 +1,7 @@
 """Read one streamed completion. An answer counts only if the server finished it and every count agrees."""
 
+import codecs
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -22,11 +24,13 @@ class _PromptDetails(msgspec.Struct):
 
 
 class _Usage(msgspec.Struct):
+    prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: _PromptDetails | None = None
 
 
 class _Chunk(msgspec.Struct):
+    model: str | None = None
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: Any = None
@@ -36,6 +40,38 @@ class _Chunk(msgspec.Struct):
 _decode_chunk = msgspec.json.Decoder(_Chunk).decode
 
 
+class EventReader:
+    """Server-sent events, as the HTML standard defines them. Client libraries reconnect, and so would ask twice."""
+
+    def __init__(self) -> None:
+        # The last line stays until it has ended.
+        self._line = b""
+        self._after_cr = False
+        self._type = b""
+        self._data: list[bytes] = []
+
+    def feed(self, received: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Each finished event's type and data."""
+        if not received:
+            return
+        text = self._line + (received.removeprefix(b"\n") if self._after_cr else received)
+        self._after_cr = received.endswith(b"\r")
+        lines = text.splitlines()
+        self._line = lines.pop() if text and not text.endswith((b"\r", b"\n")) else b""
+        for line in lines:
+            name, _, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
+            if name == b"data":
+                self._data.append(value.strip())
+            elif name == b"event":
+                self._type = value.strip()
+            elif not line.strip():
+                if self._data:
+                    yield self._type or b"message", b"\n".join(self._data)
+                self._type, self._data = b"", []
+        if len(self._line) + sum(map(len, self._data)) > _MAX_EVENT_BYTES:
+            raise Fault(f"sent an event of over {_MAX_EVENT_BYTES >> 20} MiB")
+
+
 class CompletionStream:
     """Feed it a response's bytes, cut anywhere. A Fault's message continues the sentence "The server ..."."""
 
@@ -43,31 +79,31 @@ class CompletionStream:
         self.first_token: int | None = None
         # Chunks that brought text or ids. An empty one is no first token, and no progress.
         self.chunks = 0
+        self.model: str | None = None
         self._request = request
-        self._line = b""
-        self._data: list[bytes] = []
+        self._events = EventReader()
         self._ids: list[int] = []
         # While each chunk repeats the one before, `_ids` is the last chunk and these are the lengths of all.
         self._repeat_lengths: list[int] | None = []
         self._finish_reason: str | None = None
         self._counted_tokens: int | None = None
 
+    @property
+    def seen(self) -> int:
+        """Tokens so far, or chunks where the server gives no ids."""
+        return max(len(self._ids), self.chunks)
+
     def feed(self, received: bytes) -> None:
-        """Server-sent events: `data:` lines up to a blank one."""
-        *lines, self._line = (self._line + received).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].strip())
-            elif self._data and not line.strip():
-                data, self._data = b"\n".join(self._data), []
-                if data not in (b"[DONE]", b""):
-                    self._take(data)
-        if len(self._line) + sum(map(len, self._data)) > _MAX_EVENT_BYTES:
-            raise Fault(f"sent an event of over {_MAX_EVENT_BYTES >> 20} MiB")
+        for kind, data in self._events.feed(received):
+            if kind == b"error":
+                raise Fault(f"reported an error: {data.decode(errors='replace')}")
+            # Gateways name their keep-alive events, which may hold anything, and a few name the completions too.
+            if data not in (b"[DONE]", b"") and (kind == b"message" or b'"choices"' in data):
+                self._take(data)
 
     def finish(self) -> tuple[list[int] | None, int, Literal["stop", "length"]]:
         """The ids if the server gave any, how many tokens there are, and why they ended."""
-        self.feed(b"\n\n")
+        self.feed(b"\r\r")
         reason, counted = self._finish_reason, self._counted_tokens
         if reason is None:
             raise Fault(f"ended the stream after {self.chunks} chunk(s), with no finish reason")
@@ -93,6 +129,7 @@ class CompletionStream:
             raise Fault(f"sent a chunk that is no completion ({error}): {data.decode(errors='replace')}") from None
         if chunk.error or chunk.object == "error":
             raise Fault(f"reported an error: {data.decode(errors='replace')}")
+        self.model = chunk.model or self.model
         for choice in chunk.choices or ():
             if choice.prompt_token_ids and choice.prompt_token_ids != self._request.prompt:
                 raise Fault("changed the prompt's token ids")
@@ -105,6 +142,9 @@ class CompletionStream:
         if max(self.chunks - 1, len(self._ids)) > self._request.max_tokens:
             raise Fault(f"went on past max_tokens={self._request.max_tokens}")
         if chunk.usage is not None:
+            # A gateway that counts nothing says 0.
+            if (counted := chunk.usage.prompt_tokens) and counted != (sent := len(self._request.prompt)):
+                raise Fault(f"{'cut' if counted < sent else 'lengthened'} a prompt of {sent:,} tokens to {counted:,}")
             if chunk.usage.completion_tokens is not None:
                 self._counted_tokens = chunk.usage.completion_tokens
             if (details := chunk.usage.prompt_tokens_details) and details.cached_tokens:

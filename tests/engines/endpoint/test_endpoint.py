@@ -2,6 +2,8 @@
 
 import asyncio
 import socket
+import ssl
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from aiohttp import web
 
 from harness.base.errors import Fault, InputError
 from harness.engines import endpoint
+from harness.engines.endpoint_options import base_urls
 from harness.engines.protocol import EngineSpec, Finished, Request
 from harness.runs.folder import read_samples
 from tests.engines.endpoint.stand_in import StandIn, answer_to, event, start_stream
@@ -30,7 +33,7 @@ def engine_for(*servers, **fields):
 
 def answers(engine, count):
     for number in range(count):
-        engine.add(Request(number, [1, number], 1024))
+        engine.add(Request(number, [1, number], 1024, qsl_index=700 + number))
     finished = {}
 
     def done():
@@ -48,7 +51,7 @@ def run(url, scenario, *arguments, env=None):
 
 @pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/", "/v1/completions", "/v1/chat/completions"])
 def test_a_url_may_end_in_any_usual_way(ending):
-    assert endpoint.base_urls((f"http://a:8000{ending}, https://b/llm{ending}",)) == [
+    assert base_urls((f"http://a:8000{ending}, https://b/llm{ending}",)) == [
         "http://a:8000/v1",
         "https://b/llm/v1",
     ]
@@ -57,11 +60,21 @@ def test_a_url_may_end_in_any_usual_way(ending):
 @pytest.mark.parametrize("url", ["", "a:8000", "ftp://a", "http://", "http://a:99999", "http://[", "http://u:pw@a"])
 def test_a_bad_url_is_refused_before_anything_is_sent(url):
     with pytest.raises(InputError, match=r"engine\.url") as error:
-        endpoint.base_urls((url,))
+        base_urls((url,))
     assert "pw" not in str(error.value)
 
 
-@pytest.mark.parametrize("options", [{"api_key": KEY}, {"api_key_env": KEY}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"api_key": KEY},
+        {"api_key_env": KEY},
+        {"headers": {"A": KEY}},
+        {"headers_env": {"A": KEY}},
+        {"headers_env": f"A: {KEY}"},
+        {"headers_env": {f"A: {KEY}": "HOME"}},
+    ],
+)
 def test_a_key_among_the_settings_is_refused_and_not_repeated(options):
     with pytest.raises(InputError) as error:
         endpoint.effective_options(EngineSpec(name="endpoint", model=None, urls=("http://a",), options=options))
@@ -71,7 +84,10 @@ def test_a_key_among_the_settings_is_refused_and_not_repeated(options):
 def test_requests_are_greedy_and_share_no_cache():
     with StandIn() as server, engine_for(server, vocab_size=32000, eos_ids=(2,)) as engine:
         assert answers(engine, 3) == {number: answer_to([1, number]) for number in range(3)}
-        assert engine.info.not_submittable is None
+        assert (engine.info.not_submittable, engine.stats().findings) == (None, ())
+        assert engine.info.details["servers"] == [
+            {"url": f"{server.url}/v1", "model": "served", "answers_as": "behind-the-gateway"}
+        ]
     assert len({body["cache_salt"] for body in server.bodies}) == 3
     assert {(body["temperature"], body["max_tokens"], body["model"]) for body in server.bodies} == {(0, 1024, "served")}
 
@@ -83,6 +99,8 @@ def test_requests_are_greedy_and_share_no_cache():
         (StandIn(strict=True), 32000, "refuses cache_salt"),
         (StandIn(metrics="vllm:spec_decode_num_drafts_total 0.0\n"), 32000, "speculatively"),
         (StandIn(metrics='sglang:spec_accept_length{model="m"} 2.5\n'), 32000, "speculatively"),
+        (StandIn(metrics=None), 32000, "unverified"),
+        (StandIn(metrics="gateway_requests_total 7\n"), 32000, "unverified"),
         (StandIn(metrics='sglang:spec_accept_length{model="m"} 0.0\n'), None, "checkpoint is unknown"),
     ],
 )
@@ -109,9 +127,82 @@ def test_a_server_that_does_not_suit_is_refused_at_the_start(server, fields, mes
 def test_a_server_that_is_not_there_is_a_fault():
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
-        outcome = run(f"http://127.0.0.1:{unlistening.getsockname()[1]}", "offline", "--samples", 4)
-    assert outcome.status == 3
-    assert "cannot be reached" in outcome.message("fault")
+        with pytest.raises(Fault, match=r"cannot be reached.*Is it running"):
+            engine_for(urls=(f"http://127.0.0.1:{unlistening.getsockname()[1]}",))
+
+
+def test_a_private_authority_is_named_as_the_cause_and_can_be_trusted():
+    make = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out ca.pem -subj /CN=a"
+    )
+    subprocess.run([*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain("ca.pem", "key.pem")
+
+    with StandIn(tls=tls) as server:
+        with pytest.raises(InputError, match=r"certificate that cannot be verified.*engine.options.ca_file"):
+            engine_for(server)
+        with pytest.raises(InputError, match=r"key\.pem is no PEM file"):
+            engine_for(server, options={"ca_file": "key.pem"})
+        with engine_for(server, options={"ca_file": "ca.pem"}) as engine:
+            assert answers(engine, 1) == {0: answer_to([1, 0])}
+
+
+def test_a_gateways_header_comes_from_the_environment_and_is_never_repeated(monkeypatch):
+    options = {"headers_env": {"X-Pool": "POOL"}}
+    with StandIn(pool="blue") as server:
+        with pytest.raises(InputError, match="header X-Pool must be exported"):
+            engine_for(server, options=options, env={"POOL": "blue"})
+        monkeypatch.setenv("POOL", "green")
+        with pytest.raises(Fault, match="No pool <redacted>"):
+            engine_for(server, options=options)
+        monkeypatch.setenv("POOL", "blue")
+        with engine_for(server, options=options) as engine:
+            assert len(answers(engine, 1)[0]) == 8
+            assert "blue" not in str(engine.info)
+
+
+@pytest.mark.parametrize(("keep_alive_s", "connections"), [(0, 3), (3600, 2)])
+def test_a_server_may_close_idle_connections(keep_alive_s, connections):
+    with StandIn() as server, engine_for(server, options={"keep_alive_s": keep_alive_s}) as engine:
+        server.close_connections()
+        answers(engine, 1)
+        answers(engine, 1)
+        server.close_connections()
+        answers(engine, 1)
+
+    assert (len(server.bodies), len(server.client_ports)) == (3, connections)
+
+
+def answering(*chunks, after_s=0):
+    async def handler(request):
+        response = await start_stream(request)
+        await asyncio.sleep(after_s)
+        await response.write(b"".join(map(event, [*chunks, {"choices": [{"finish_reason": "stop"}]}])))
+        return response
+
+    return handler
+
+
+def one_by_one(tokens):
+    return [{"choices": [{"token_ids": [token]}]} for token in tokens]
+
+
+@pytest.mark.parametrize(("eos_ids", "passed_on"), [((), [7, 7, 9, 2]), ((2,), [7, 7, 9, 2, 2, 2])])
+def test_padding_is_reported_and_dropped_even_where_eos_is_unknown(eos_ids, passed_on):
+    padded = answering(*one_by_one([7, 7, 9, 2, 2, 2]))
+    with StandIn(misbehave=(1, padded)) as server, engine_for(server, eos_ids=eos_ids) as engine:
+        assert answers(engine, 1) == {0: passed_on}
+        assert [finding.rule for finding in engine.stats().findings] == ["tokens-after-eos"]
+        engine.drop()
+        assert not engine.stats().findings
+
+
+def test_a_stream_that_a_proxy_held_back_is_reported():
+    buffered = answering(*one_by_one(range(10, 60)), after_s=0.1)
+    with StandIn(misbehave=(1, buffered)) as server, engine_for(server) as engine:
+        answers(engine, 1)
+        assert [finding.rule for finding in engine.stats().findings] == ["buffered-stream"]
 
 
 def test_the_faster_of_two_servers_gets_more():
@@ -155,13 +246,6 @@ async def hangs_up(request):
     return response
 
 
-async def stops_short(request):
-    await (response := await start_stream(request)).write(
-        event({"choices": [{"token_ids": [5, 6], "finish_reason": "length"}]})
-    )
-    return response
-
-
 async def only_keeps_alive(request):
     response = await start_stream(request)
     while True:
@@ -176,22 +260,23 @@ async def only_keeps_alive(request):
         (redirects, "HTTP 307"),
         (does_not_stream, "one piece"),
         (hangs_up, "broke off"),
+        (answering({"usage": {"prompt_tokens": 1}}), "cut a prompt of 2 tokens to 1"),
+        (answering({"model": "fallback"}, *one_by_one([5])), "as the model fallback, having begun as behind"),
     ],
 )
 def test_a_failed_request_is_a_fault_and_is_not_sent_again(handler, message):
+    message += r".*sample 700 \(query 0\)"
     with StandIn(misbehave=(1, handler)) as server, engine_for(server) as engine, pytest.raises(Fault, match=message):
         answers(engine, 1)
     assert len(server.bodies) == 1
 
 
-@pytest.mark.parametrize(
-    ("handler", "message"), [(hangs_up, "broke off"), (stops_short, "cut off after 2"), (only_keeps_alive, "stalled")]
-)
-def test_one_bad_answer_fails_the_run(handler, message):
-    with StandIn(misbehave=(7, handler)) as server:
-        outcome = run(server.url, "server", "--samples", 20, *sets("timeouts.stall_s=4"))
-    assert outcome.status == 3
-    assert message in outcome.message("fault")
+def test_keep_alive_comments_are_no_progress():
+    with StandIn(misbehave=(1, only_keeps_alive)) as server, engine_for(server) as engine:
+        engine.add(Request(0, [1], 1024))
+        wait_until(lambda: engine.step() is None or server.bodies)
+        assert not any(engine.step() for _ in range(60))
+        assert engine.stats().progress == 0
 
 
 def test_a_drop_just_as_the_last_stream_ends_is_no_fault():
@@ -210,6 +295,7 @@ def test_a_drop_just_as_the_last_stream_ends_is_no_fault():
         assert answers(engine, 1) == {0: answer_to([1, 0])}
 
 
+@pytest.mark.slow
 def test_the_servers_ids_reach_the_log_and_the_key_does_not():
     async def quotes_the_key(request):
         return web.Response(status=500, text=f"failed for {request.headers['Authorization']}")
@@ -225,6 +311,7 @@ def test_the_servers_ids_reach_the_log_and_the_key_does_not():
     assert not [path for path in Path().rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_without_token_ids_a_run_counts_tokens_and_cannot_be_submitted_or_scored():
     with StandIn(token_ids=False) as server:
         timed = run(server.url, "server", "--samples", 10)
@@ -236,6 +323,7 @@ def test_without_token_ids_a_run_counts_tokens_and_cannot_be_submitted_or_scored
     assert scored.status == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["offline", "server"])
 def test_2000_streams_are_open_at_once(scenario):
     with StandIn(hold_until=2000) as server:

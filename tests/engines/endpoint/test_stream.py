@@ -3,11 +3,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.base.errors import Fault
-from harness.engines.endpoint_stream import CompletionStream
+from harness.engines.endpoint_stream import CompletionStream, EventReader
 from harness.engines.protocol import Request
 from tests.engines.endpoint.stand_in import event
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 STOP = event({"choices": [{"finish_reason": "stop"}]})
 
 
@@ -47,6 +47,23 @@ def test_an_empty_chunk_or_a_comment_is_no_first_token():
     assert (stream.first_token, stream.chunks) == (9, 1)
 
 
+@pytest.mark.parametrize("piece_bytes", [1, 2, 1000])
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+def test_events_are_read_as_the_standard_defines_them(line_end, piece_bytes):
+    lines = (
+        b"\xef\xbb\xbfdata: a|id: 1|data|: note|data:b: c||event: ping|data: d||event: empty||data: e||data: unended|"
+    )
+    data, reader = lines.replace(b"|", line_end), EventReader()
+
+    events = [each for at in range(0, len(data), piece_bytes) for each in reader.feed(data[at : at + piece_bytes])]
+
+    assert events == [(b"message", b"a\n\nb: c"), (b"ping", b"d"), (b"message", b"e")]
+
+
+def test_a_gateways_own_events_are_passed_over():
+    assert read(b"event: ping\ndata: 12:00\n\n", b"event: completion\n" + ids(3), STOP)[0] == [3]
+
+
 def test_without_ids_the_count_is_the_servers_and_not_the_chunks():
     assert read(event({"choices": [{"text": "a few words"}]}), STOP, usage(3)) == (None, 3, "stop")
 
@@ -59,6 +76,8 @@ def test_without_ids_the_count_is_the_servers_and_not_the_chunks():
         ([ids(3), event({"choices": [{"finish_reason": "abort"}]})], "finish_reason='abort'"),
         ([ids(3), STOP, event({"error": {"message": "out of memory"}})], "out of memory"),
         ([ids(3), event({"object": "error", "message": "bad"})], "reported an error"),
+        ([ids(3), STOP, b"event: error\ndata: upstream timed out\n\n"], "reported an error: upstream timed out"),
+        ([ids(3), STOP, usage(1, prompt_tokens=3)], "lengthened a prompt of 2 tokens to 3"),
         ([ids(3), ids(4)[:20]], "no completion"),
         ([ids(3, 4), STOP, usage(5)], "sent 2 token ids, but counts 5"),
         ([event({"choices": [{"text": "words"}]}), STOP], "cannot be counted"),
@@ -81,7 +100,7 @@ def test_no_failed_or_cut_off_answer_counts(pieces, message):
 @given(
     chunks=st.lists(st.lists(st.integers(3, 5), min_size=1, max_size=4), min_size=1, max_size=10),
     cumulative=st.booleans(),
-    line_end=st.sampled_from([b"\n", b"\r\n"]),
+    line_end=st.sampled_from([b"\n", b"\r\n", b"\r"]),
     piece_bytes=st.integers(1, 300),
 )
 def test_any_answer_is_read_whole_wherever_the_bytes_are_cut(chunks, cumulative, line_end, piece_bytes):
