@@ -3,13 +3,20 @@
 import importlib.util
 import json
 import os
+import queue
+import resource
+import select
+import signal
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+from tests import forking
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED_DATA = Path(os.environ.get("TOKENRIG_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -42,16 +49,49 @@ class Outcome:
 
 
 def tokenrig(*arguments, timeout_s=400, env=None):
-    """Run the real command with --json. Whatever happens, it must print one object and no traceback."""
-    process = subprocess.run(
-        [*COMMAND, *map(str, arguments), "--json"],
-        capture_output=True,
-        text=True,
-        timeout=timeout_s,
-        env={**os.environ, **(env or {})},
-    )
-    assert "Traceback" not in process.stderr, process.stderr
-    return Outcome(process.returncode, json.loads(process.stdout), process.stderr)
+    """Run the real command with --json. Whatever happens, it must print one object and no traceback.
+
+    With `env`, even an empty one, it gets a fresh interpreter, since libraries read their variables on import.
+    """
+    arguments = [*map(str, arguments), "--json"]
+    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
+        if env is None:
+            status = _in_a_fork(arguments, out.name, err.name, timeout_s)
+        else:
+            status = subprocess.call(
+                [*COMMAND, *arguments], stdout=out, stderr=err, env=os.environ | env, timeout=timeout_s
+            )
+        stdout, stderr = Path(out.name).read_text(), Path(err.name).read_text()
+    assert "Traceback" not in stderr, stderr
+    return Outcome(status, json.loads(stdout), stderr)
+
+
+_idle_forkers = queue.SimpleQueue()
+
+
+def _in_a_fork(arguments, stdout, stderr, timeout_s):
+    try:
+        forker = _idle_forkers.get_nowait()
+    except queue.Empty:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        forker = subprocess.Popen([sys.executable, "-m", forking.__name__], cwd=ROOT, start_new_session=True, **pipes)
+    request = {
+        "arguments": arguments,
+        "cwd": str(Path.cwd()),
+        "env": dict(os.environ),
+        "stdout": stdout,
+        "stderr": stderr,
+    }
+    request["limits"] = [resource.getrlimit(kind) for kind in forking.LIMITS]
+    try:
+        print(json.dumps(request), file=forker.stdin, flush=True)
+        assert select.select([forker.stdout], [], [], timeout_s)[0], f"{arguments} took over {timeout_s} s"
+        status = int(forker.stdout.readline())
+    except BaseException:
+        os.killpg(forker.pid, signal.SIGKILL)
+        raise
+    _idle_forkers.put(forker)
+    return status
 
 
 def sets(*assignments):
