@@ -15,6 +15,8 @@ from harness.base.errors import InputError, WriteFault, first_line, suggest
 
 MAX_CONFIG_BYTES = 4 << 20
 MAX_JSON_BYTES = 128 << 20
+# Readers split a text into lines, each of which costs far more memory than a short one's bytes.
+MAX_LINES = 20_000_000
 MAX_YAML_NODES = 100_000
 MAX_YAML_DEPTH = 32
 
@@ -61,7 +63,10 @@ def decode_text(data: bytes, source: object) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{source}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"{source} has over {MAX_LINES:,} lines, the limit.")
+    return text
 
 
 def read_text(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> str:
