@@ -1,27 +1,31 @@
 """An accuracy run's answers as text, beside their references."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from harness.accuracy import sentences
+from harness.accuracy.scorers import ROW_METRICS, scorer_of
 from harness.base.errors import InputError
 from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint, find_checkpoint
 from harness.data.dataset import Dataset, read_dataset
-from harness.data.lengths import openorca_lengths
-from harness.data.prompts import LLAMA2_EOS_ID, LLAMA2_VOCAB_SIZE, load_tokenizer, synthetic_dataset
+from harness.data.lengths import draw_lengths
+from harness.data.prompts import load_tokenizer, refuse_other_benchmarks_tokenizer, synthetic_dataset
 from harness.logs.accuracy_log import Ids, read_every_answer
 from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG, read_detail_log
 from harness.logs.verdict import judge
+from harness.rules.benchmarks import Benchmark, load_benchmark
 from harness.runs.folder import SAMPLES_FILE, read_samples
 from harness.runs.plan import RunPlan
 from harness.runs.record import RUN_FILE, RunRecord, read_record
 
-# ROUGE-L takes time by the product of two lengths. Real texts stay under 6,000.
+# ROUGE-L takes time by the product of two lengths. Real texts stay under 15,000.
 MAX_TEXT_CHARACTERS = 100_000
 
 _DECODE_BATCH = 2048
+_STAND_IN_TOKENS = 1024
 _WITHOUT_TEXT = ("simulated", "rehearsal")
 
 Decoder = Callable[[Sequence[Ids]], list[str]]
@@ -33,6 +37,8 @@ class Sources:
 
     model: str | None = None
     dataset: str | None = None
+    # For a log of another harness.
+    benchmark: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +47,7 @@ class AnsweredRun:
 
     log: Path
     record: RunRecord | None
+    benchmark: Benchmark
     dataset: Dataset
     rows: list[int]
     ids: list[Ids]
@@ -49,8 +56,21 @@ class AnsweredRun:
     # What is wrong with the run or worth knowing about it, whatever its score.
     findings: list[Finding]
 
-    def require_rows(self, dataset: Dataset, rows: list[int]) -> None:
+    @property
+    def metrics(self) -> list[str] | None:
+        """None where every row is scored by ROUGE."""
+        if self.dataset.name == "synthetic" and self.benchmark.runner.dataset.columns.metric:
+            return [ROW_METRICS[row % len(ROW_METRICS)] for row in self.rows]
+        return self.dataset.metrics and [self.dataset.metrics[row] for row in self.rows]
+
+    @property
+    def has_text(self) -> bool:
+        return self.record is None or self.record.kind not in _WITHOUT_TEXT
+
+    def require_rows(self, benchmark: Benchmark, dataset: Dataset, rows: list[int]) -> None:
         """Refuse to be the baseline of a run on other rows."""
+        if benchmark.name != self.benchmark.name:
+            raise InputError(f"The run is of {benchmark.name}, and the baseline of {self.benchmark.name}.")
         if (dataset.content_sha256, rows) != (self.dataset.content_sha256, self.rows):
             raise InputError(
                 f"The run has {len(rows):,} samples of {dataset.name}, and the baseline {len(self.rows):,} of "
@@ -70,20 +90,24 @@ def read_answered_run(path: Path, sources: Sources, *, own_model_first: bool = F
             f"{log.parent} is not a finished accuracy run: its mode is {record.mode} and its status {record.status}. "
             "Make one with `tokenrig run offline --mode accuracy`."
         )
-    dataset = _dataset(record, sources.dataset)
+    benchmark = record.rules.benchmark if record else load_benchmark(sources.benchmark)
+    if sources.benchmark and load_benchmark(sources.benchmark).name != benchmark.name:
+        raise InputError(f"{log.parent} is a run of {benchmark.name}. Leave out --benchmark.")
+    dataset = _dataset(record, sources.dataset, benchmark)
+    _require_scorable(dataset, benchmark, record.kind if record else "full")
     rows, findings = _own_rows(log.parent, record, dataset) if record else _foreign_rows(log.parent, dataset)
     ids = read_every_answer(log, len(rows))
-    has_text = record is None or record.kind not in _WITHOUT_TEXT
-    decode = _decoder(record, sources.model, own_model_first) if has_text else spell_ids
-    if not has_text:
-        message = "No trained model gave these answers. Their ids were scored as words, and the ROUGE means nothing."
+    if record is not None and record.kind in _WITHOUT_TEXT:
+        message = "No trained model gave these answers. Their ids were scored as words, and the scores mean nothing."
         findings.append(Finding.warning("no-text", message))
-    answers, references = decode(ids), _references(dataset, rows)
-    if (longest := max(map(len, answers + references))) > MAX_TEXT_CHARACTERS:
-        raise InputError(
-            f"An answer in {log}, or its reference, has {longest:,} characters; the limit is {MAX_TEXT_CHARACTERS:,}."
-        )
-    return AnsweredRun(log, record, dataset, rows, ids, answers, references, findings)
+        answers = [_spelt(each for each in answer.tolist() if each not in benchmark.eos_ids) for answer in ids]
+    else:
+        tokenizer = _tokenizer_folder(record, sources.model, own_model_first)
+        if record is None:
+            refuse_other_benchmarks_tokenizer(tokenizer, benchmark)
+        answers = _open_decoder(tokenizer)(ids)
+    _require_short(answers, "The answer to qsl_idx", log)
+    return AnsweredRun(log, record, benchmark, dataset, rows, ids, answers, _references(dataset, rows), findings)
 
 
 def sources_for_scoring(plan: RunPlan) -> Sources:
@@ -91,27 +115,44 @@ def sources_for_scoring(plan: RunPlan) -> Sources:
     checkpoint = plan.inputs.checkpoint
     sources = Sources(str(checkpoint.folder) if checkpoint else plan.settings.model, plan.settings.dataset)
     if plan.inputs.dataset is not None:
-        _require_references(plan.inputs.dataset)
+        _require_scorable(plan.inputs.dataset, plan.benchmark, plan.kind)
     if plan.kind not in _WITHOUT_TEXT:
-        _decoder(None, sources.model, own_model_first=False)
+        _open_decoder(_tokenizer_folder(None, sources.model, own_model_first=False))
     return sources
 
 
-def _require_references(dataset: Dataset) -> None:
+def _require_scorable(dataset: Dataset, benchmark: Benchmark, kind: str) -> None:
+    columns = benchmark.runner.dataset.columns
     if dataset.name != "synthetic" and not any(dataset.references or ()):
-        raise InputError(f"{dataset.name} has no reference answers. Scoring needs a column called output.")
+        raise InputError(f"{dataset.name} has no reference answers. Scoring needs a column called {columns.reference}.")
+    _require_short(dataset.references or [], "The reference of row", dataset.name)
+    for row, metric in enumerate(dataset.metrics or ()):
+        if metric not in ROW_METRICS:
+            known = ", ".join(ROW_METRICS)
+            raise InputError(f"{dataset.name}, row {row}: {columns.metric} is {metric!r:.40}, and none of {known}.")
+    if scorer_of(benchmark).needs_punkt and kind == "full" and not sentences.punkt():
+        raise InputError(
+            f"The scores of {benchmark.name} depend on NLTK's sentence data, which is not installed. "
+            f"To get it, {sentences.SET_UP}."
+        )
 
 
-def spell_ids(answers: Sequence[Ids]) -> list[str]:
+def _require_short(texts: list[str], what: str, source: object) -> None:
+    for index, text in enumerate(texts):
+        if len(text) > MAX_TEXT_CHARACTERS:
+            raise InputError(
+                f"{what} {index} in {source} has {len(text):,} characters; the limit is {MAX_TEXT_CHARACTERS:,}."
+            )
+
+
+def _spelt(ids: Iterable[int]) -> str:
     """Where no tokenizer applies, each id stands as a word."""
-    return [" ".join(map(str, ids[ids != LLAMA2_EOS_ID].tolist())) for ids in answers]
+    return " ".join(map(str, ids))
 
 
 @lru_cache(maxsize=2)
-def _open_decoder(model: str) -> Decoder:
-    """`model` needs only its tokenizer's files. Nothing is downloaded, and no code of the model's is run."""
-    folder = Path(model).expanduser()
-    checkpoint = Checkpoint(model, folder) if folder.is_dir() else find_checkpoint(model, download=False)
+def _open_decoder(checkpoint: Checkpoint) -> Decoder:
+    """It needs only the tokenizer's files. No code of the model's is run."""
     tokenizer = load_tokenizer(checkpoint)
     # A model's vocabulary may be padded beyond its tokenizer's.
     padded_size = checkpoint.vocab_size if (checkpoint.folder / "config.json").exists() else None
@@ -121,8 +162,8 @@ def _open_decoder(model: str) -> Decoder:
         for index, ids in enumerate(answers):
             if ids.min() < 0 or ids.max() >= vocab_size:
                 raise InputError(
-                    f"The answer to qsl_idx {index} holds ids from {ids.min()} to {ids.max()}, but {model} has "
-                    f"{vocab_size:,} tokens. The log is damaged, or --model is not the model that ran."
+                    f"The answer to qsl_idx {index} holds ids from {ids.min()} to {ids.max()}, but {checkpoint.name} "
+                    f"has {vocab_size:,} tokens. The log is damaged, or --model is not the model that ran."
                 )
         texts: list[str] = []
         for start in range(0, len(answers), _DECODE_BATCH):
@@ -133,7 +174,7 @@ def _open_decoder(model: str) -> Decoder:
     return decode
 
 
-def _decoder(record: RunRecord | None, model: str | None, own_model_first: bool) -> Decoder:
+def _tokenizer_folder(record: RunRecord | None, model: str | None, own_model_first: bool) -> Checkpoint:
     checkpoint = record and record.checkpoint
     if checkpoint and Path(checkpoint.folder).is_dir() and (model is None or own_model_first):
         model = checkpoint.folder
@@ -141,19 +182,19 @@ def _decoder(record: RunRecord | None, model: str | None, own_model_first: bool)
         model = record.settings.get("model")
     if model is None:
         raise InputError("Scoring needs the tokenizer of the model that ran. Name its folder with --model.")
-    return _open_decoder(model)
+    folder = Path(model).expanduser()
+    return Checkpoint(model, folder) if folder.is_dir() else find_checkpoint(model, download=False)
 
 
-def _dataset(record: RunRecord | None, name: str | None) -> Dataset:
+def _dataset(record: RunRecord | None, name: str | None, benchmark: Benchmark) -> Dataset:
     used = record.dataset if record else None
-    if used is not None and used.name == "synthetic":
-        dataset = synthetic_dataset(openorca_lengths(used.rows), LLAMA2_VOCAB_SIZE)
-    elif name is None and record is not None and used is not None:
-        dataset = read_dataset(used.name if Path(used.name).exists() else record.settings.get("dataset", used.name))
-    else:
-        dataset = read_dataset(name or "openorca")
-    _require_references(dataset)
-    if used is not None and dataset.name != "synthetic" and dataset.content_sha256 != used.content_sha256:
+    if record is None or used is None:
+        return read_dataset(name or benchmark.runner.dataset.name, benchmark)
+    if used.name == "synthetic":
+        return synthetic_dataset(draw_lengths(benchmark, used.rows), benchmark)
+    moved = record.settings.get("dataset") or benchmark.runner.dataset.name
+    dataset = read_dataset(name or (used.name if Path(used.name).exists() else moved), benchmark)
+    if dataset.content_sha256 != used.content_sha256:
         raise InputError(
             f"{dataset.name} does not hold the rows that the run was given ({used.name}, {used.rows:,} rows). "
             "Name that dataset, unchanged, with --dataset."
@@ -165,8 +206,8 @@ def _references(dataset: Dataset, rows: list[int]) -> list[str]:
     if dataset.references is not None:
         return [dataset.references[row] for row in rows]
     # Synthetic rows have no answers. Their prompts stand in, so that a mock submission does the same work.
-    assert dataset.llama2_ids is not None
-    return [" ".join(map(str, dataset.llama2_ids[row])) for row in rows]
+    assert dataset.ids is not None
+    return [_spelt(dataset.ids[row][:_STAND_IN_TOKENS]) for row in rows]
 
 
 def _own_rows(folder: Path, record: RunRecord, dataset: Dataset) -> tuple[list[int], list[Finding]]:

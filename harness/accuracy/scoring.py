@@ -1,38 +1,31 @@
-"""Score an accuracy run against the round's reference, or against a baseline run."""
+"""Score an accuracy run against its benchmark's reference, or against a baseline run."""
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.accuracy import sentences
 from harness.accuracy.answers import AnsweredRun
-from harness.accuracy.rouge import METRICS, RougeScores, score_pairs
+from harness.accuracy.scorers import RowScores, scorer_of
 from harness.base.errors import Fault, InputError
 from harness.base.files import read_text, write_text
 from harness.base.findings import Finding, has_errors
-from harness.data.dataset import OFFICIAL_SHA256
+from harness.data.dataset import is_copy_of
 from harness.logs.accuracy_log import Ids
-from harness.rules.floors import (
-    ACCURACY_FILE,
-    JUDGED,
-    JUDGED_ROUGE,
-    Target,
-    floor,
-    format_accuracy_file,
-    missed_floors,
-    parse_accuracy_file,
-)
-from harness.rules.rounds import AccuracyReference, Round
+from harness.rules.benchmarks import Accuracy, AnswerLength, Rules, Target
+from harness.rules.floors import ACCURACY_FILE, format_accuracy_file, missed_floors, parse_accuracy_file
 
 _CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
 class Margin:
-    """One ROUGE score against its reference. `floors` and `margins` go by target."""
+    """One score against its reference. `floors` and `margins` go by target."""
 
     value: float
     reference: float
@@ -45,16 +38,18 @@ class Margin:
 @dataclass(frozen=True)
 class Example:
     row: int
-    rouge1: float
+    # The first judged one that the row counts for.
+    metric: str
+    score: float
     answer: str
     reference: str
-    baseline_rouge1: float | None = None
+    baseline_score: float | None = None
     baseline_answer: str | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Counts of samples; better and worse go by rouge1."""
+    """Counts of samples; better and worse go by each row's first judged score."""
 
     figures: dict[str, float]
     identical: int
@@ -66,11 +61,15 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Score:
-    # The keys of accuracy.txt.
     figures: dict[str, float]
+    # Those that the official scorer prints, as it prints them.
+    printed: dict[str, float | str]
     exact_sentences: bool
     target: Target
-    reference: AccuracyReference
+    # Those that `margins` has.
+    targets: list[Target]
+    reference: Accuracy
+    whose: str
     margins: dict[str, Margin]
     worst: list[Example]
     baseline: Comparison | None
@@ -82,59 +81,69 @@ class Score:
 
 
 def score_run(
-    run: AnsweredRun, rules: Round, target: Target, *, baseline: AnsweredRun | None = None, examples: int = 0
+    run: AnsweredRun, rules: Rules, target: Target, *, baseline: AnsweredRun | None = None, examples: int = 0
 ) -> Score:
-    if baseline is not None:
-        baseline.require_rows(run.dataset, run.rows)
-    scores = score_pairs(run.answers, run.references)
-    figures = _figures(run, scores)
-    base = score_pairs(baseline.answers, baseline.references) if baseline else None
+    benchmark, scorer = rules.benchmark, scorer_of(rules.benchmark)
+    scores, figures = _scores_and_figures(run)
+    findings, whose = run.findings + scores.findings, f"{benchmark.title}'s reference"
+    judged = {name: value for name, value in benchmark.accuracy.scores.items() if name in scores.points}
+    reference = Accuracy(scores=judged, length=benchmark.accuracy.length)
+    if not judged:
+        raise InputError(f"The scorer {benchmark.runner.scorer} gives none of the scores of {benchmark.name}.")
+    if lacking := [name for name in benchmark.accuracy.scores if name not in judged]:
+        message = f"No row of this run is scored by {' or '.join(lacking)}, which {benchmark.name} is judged on."
+        findings.append(Finding.error("accuracy-floor", message))
     # Each sample's score or, against a baseline, its gain.
-    points = {name: 100 * (scores.f_measures[name] - (base.f_measures[name] if base else 0)) for name in JUDGED_ROUGE}
-    findings = list(run.findings)
-    reference, whose, comparison = rules.accuracy, "Llama-2-70B's reference", None
-    if baseline is not None and base is not None:
-        comparison = _compare(run, baseline, _figures(baseline, base), points["rouge1"])
-        reference, whose = AccuracyReference(**{name: comparison.figures[name] for name in JUDGED}), "the baseline"
+    points, base, comparison = {name: scores.points[name] for name in judged}, None, None
+    if baseline is not None:
+        baseline.require_rows(benchmark, run.dataset, run.rows)
+        base, base_figures = _scores_and_figures(baseline)
+        points = {name: points[name] - base.points[name] for name in judged}
+        comparison, whose = _compare(run, baseline, base_figures, _leading(points)), "the baseline"
+        length = AnswerLength(metric=reference.length.metric, reference=base_figures[reference.length.metric])
+        reference = Accuracy(scores={name: base_figures[name] for name in judged}, length=length)
         findings += [finding for finding in baseline.findings if finding.severity == "error"]
+    elif reference.length.metric == "gen_len" and len(run.rows) != benchmark.sample_count:
+        # The reference's is a total over all rows.
+        share = (reference.length.reference or 0) * len(run.rows) / benchmark.sample_count
+        reference = Accuracy(scores=judged, length=AnswerLength(metric="gen_len", reference=round(share)))
 
     # A row that ran twice is no new evidence.
     distinct = np.unique(run.rows, return_index=True)[1]
-    margins = {name: _margin(name, figures[name], reference, points[name][distinct]) for name in JUDGED_ROUGE}
+    targets = [each for each in get_args(Target) if each <= max(target, *benchmark.targets)]
+    margins = {name: _margin(name, figures[name], reference, targets, points[name][distinct]) for name in judged}
     findings += missed_floors(figures, reference, target, source=run.log.parent, whose=whose)
     if baseline is None and any(finding.rule == "model" for finding in run.findings):
-        message = "The floors are Llama-2-70B's, and this is another model. To audit it, score it against a --baseline."
+        message = f"The floors are {benchmark.title}'s, and this is another model. To audit it, give a --baseline."
         findings.append(Finding.info("other-model", message))
-    if len(distinct) < rules.sample_count:
-        findings.append(_subset_finding(len(distinct), rules, margins["rouge1"], target))
-    if run.record is None and run.dataset.source_sha256 != OFFICIAL_SHA256:
-        findings.append(Finding.warning("dataset", f"{run.dataset.name} is not MLPerf's OpenORCA set."))
-    if not scores.exact_sentences:
-        message = (
-            "rougeLsum and gen_len are approximate, since NLTK's sentence data is not installed. Neither is judged. "
-            "For the official figures: pip install nltk && python -m nltk.downloader punkt_tab"
+    if len(distinct) < benchmark.sample_count:
+        findings.append(_subset_finding(len(distinct), benchmark.sample_count, *next(iter(margins.items())), target))
+    official = benchmark.runner.dataset
+    if run.record is None and not is_copy_of(run.dataset, official.evaluation):
+        findings.append(Finding.warning("dataset", f"{run.dataset.name} is not MLPerf's {official.title} set."))
+    if not (exact := not run.has_text or sentences.punkt() is not None):
+        message = f"are approximate, since NLTK's sentence data is not installed. To get it, {sentences.SET_UP}."
+        findings.append(
+            Finding.warning("rougelsum-approximate", f"The scores and gen_len {message}")
+            if scorer.needs_punkt
+            else Finding.info("rougelsum-approximate", f"rougeLsum and gen_len, which are not judged, {message}")
         )
-        findings.append(Finding.info("rougelsum-approximate", message))
+    leading = _leading(points)
     worst = [
-        Example(
-            run.rows[index],
-            round(100 * float(scores.f_measures["rouge1"][index]), 2),
-            run.answers[index],
-            run.references[index],
-            round(100 * float(base.f_measures["rouge1"][index]), 2) if base else None,
-            baseline.answers[index] if baseline else None,
-        )
-        for index in distinct[np.argsort(points["rouge1"][distinct], kind="stable")[:examples]]
-        if baseline is None or points["rouge1"][index] < 0
+        _example(index, list(judged), run, scores, baseline, base)
+        for index in distinct[np.argsort(leading[distinct], kind="stable")[:examples]]
+        if leading[index] < (0 if baseline else math.inf)
     ]
-    return Score(figures, scores.exact_sentences, target, reference, margins, worst, comparison, findings)
+    printed = scorer.printed(figures)
+    return Score(figures, printed, exact, target, targets, reference, whose, margins, worst, comparison, findings)
 
 
 def save_score(score: Score, run: AnsweredRun, out: Path | None) -> tuple[Path | None, list[Finding]]:
     """Write accuracy.txt into `out`, or beside the log. An earlier file is kept, unless it is our own."""
     path = (out.expanduser() if out else run.log.parent) / ACCURACY_FILE
+    text = format_accuracy_file(score.printed)
     if path.exists() and (out is not None or run.record is None):
-        if parse_accuracy_file(read_text(path)).figures == score.figures:
+        if parse_accuracy_file(read_text(path)).figures == parse_accuracy_file(text).figures:
             return path, []
         message = f"{path} holds other figures and was left as it is. Give another --out for a new one."
         return None, [Finding.warning("not-written", message)]
@@ -143,44 +152,61 @@ def save_score(score: Score, run: AnsweredRun, out: Path | None) -> tuple[Path |
     except OSError as error:
         raise InputError(f"Cannot write to the folder {path.parent}: {error.strerror}. Choose another --out.") from None
     try:
-        write_text(path, format_accuracy_file(score.figures))
+        write_text(path, text)
     except Fault as error:
         raise Fault(f"{error} Give --out a folder that can be written.") from None
     return path, []
 
 
-def _figures(run: AnsweredRun, scores: RougeScores) -> dict[str, float]:
-    tokens = sum(ids.size for ids in run.ids)
-    return {
-        **{name: scores.mean(name) for name in METRICS},
-        "gen_len": scores.answer_characters,
-        "gen_num": len(run.ids),
-        "gen_tok_len": tokens,
-        "tokens_per_sample": round(tokens / len(run.ids), 1),
-    }
+def _scores_and_figures(run: AnsweredRun) -> tuple[RowScores, dict[str, float]]:
+    scorer = scorer_of(run.benchmark)
+    scores = scorer.score(run.answers, run.references, run.metrics)
+    return scores, scorer.figures(scores, [ids.size for ids in run.ids])
 
 
-def _margin(metric: str, value: float, reference: AccuracyReference, points: NDArray[np.float64]) -> Margin:
+def _leading(points: dict[str, NDArray[np.float64]]) -> NDArray[np.float64]:
+    """Each row's first that is a number."""
+    return reduce(lambda first, later: np.where(np.isnan(first), later, first), points.values())
+
+
+def _example(
+    index: int,
+    judged: list[str],
+    run: AnsweredRun,
+    ours: RowScores,
+    baseline: AnsweredRun | None,
+    base: RowScores | None,
+) -> Example:
+    metric = next(name for name in judged if not np.isnan(ours.points[name][index]))
+    score, before = (each and round(float(each.points[metric][index]), 2) for each in (ours, base))
+    texts = run.answers[index], run.references[index]
+    return Example(run.rows[index], metric, score or 0.0, *texts, before, baseline.answers[index] if baseline else None)
+
+
+def _margin(
+    metric: str, value: float, reference: Accuracy, targets: list[Target], points: NDArray[np.float64]
+) -> Margin:
     from scipy.special import stdtrit
 
-    floors = {target: floor(reference, metric, target) for target in get_args(Target)}
+    floors: dict[str, float] = {target: reference.floor(metric, target) for target in targets}
+    points = points[~np.isnan(points)]
     interval = None
     if points.size > 1:
         mean = float(points.mean())
         half = float(stdtrit(points.size - 1, (1 + _CONFIDENCE) / 2) * points.std(ddof=1)) / math.sqrt(points.size)
         interval = (round(mean - half, 4), round(mean + half, 4))
     margins = {target: round(value - least, 7) for target, least in floors.items()}
-    return Margin(value, getattr(reference, metric), floors, margins, interval)
+    return Margin(value, reference.scores[metric], floors, margins, interval)
 
 
-def _subset_finding(rows: int, rules: Round, rouge1: Margin, target: Target) -> Finding:
-    allowance = rouge1.reference - rouge1.floors[target]
-    half = (rouge1.interval_95[1] - rouge1.interval_95[0]) / 2 if rouge1.interval_95 else math.inf
-    spread = f"to ±{half:.3f} (95% confidence)" if rouge1.interval_95 else "with no known error"
+def _subset_finding(rows: int, all_rows: int, metric: str, margin: Margin, target: Target) -> Finding:
+    allowance = margin.reference - margin.floors[target]
+    half = (margin.interval_95[1] - margin.interval_95[0]) / 2 if margin.interval_95 else math.inf
+    spread = f"to ±{half:.3f} (95% confidence)" if margin.interval_95 else "with no known error"
     message = (
-        f"{rows:,} row(s) give rouge1 {spread}, and the {target}% floor lies {allowance:.3f} below the reference. "
+        f"{rows:,} row(s) give {metric} {spread}, and the {target}% floor lies {allowance:.3f} below the reference. "
         f"A subset cannot settle {'such a margin' if half > allowance else 'it'}: "
-        f"the verdict that counts needs all {rules.sample_count:,} rows."
+        f"the verdict that counts needs all {all_rows:,} rows."
     )
     return Finding.warning("subset", message)
 

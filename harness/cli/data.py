@@ -7,6 +7,7 @@ import typer
 
 from harness.base.console import make_console, print_findings
 from harness.base.errors import InputError
+from harness.base.findings import Finding
 from harness.cli import options
 from harness.cli.output import finish
 
@@ -26,6 +27,8 @@ def data(
     as_json: options.Json = False,
 ) -> None:
     """Download a benchmark's dataset and calibration rows, or verify a copy, and store them as Parquet."""
+    from harness.accuracy import sentences
+    from harness.accuracy.scorers import scorer_of
     from harness.base.locks import locked
     from harness.base.progress import ProgressView
     from harness.data import acquire
@@ -50,6 +53,12 @@ def data(
         else:
             files = acquire.fetch_official(chosen, url, folder, view, calibration_only=calibration_only)
     findings = [finding_for(file) for file in files]
+    if scorer_of(chosen).needs_punkt and not calibration_only and not sentences.punkt():
+        if dataset is None and url is None:
+            sentences.download_punkt()
+        if not sentences.punkt():
+            message = f"Scoring {chosen.name} also needs NLTK's sentence data: {sentences.SET_UP}."
+            findings.append(Finding.warning("sentence-data", message))
     passed = all(file.official for file in files)
     result = {
         "passed": passed,

@@ -31,13 +31,16 @@ def score(
     baseline: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Judge against this run of the same rows, sample by sample.")
     ] = None,
-    target: Target = TargetName.high,
+    target: Annotated[
+        TargetName | None, typer.Option(show_default="the benchmark's highest", help="The percentage to reach.")
+    ] = None,
     worst: Annotated[int, typer.Option(min=0, help="How many of the worst answers to show.")] = 3,
     scenario: Annotated[
         ScenarioName | None,
         typer.Option("--run", case_sensitive=False, help="In place of RUN: first run this scenario's accuracy test."),
     ] = None,
     system: options.System = "demo",
+    benchmark: options.Benchmark = None,
     model: options.Model = None,
     dataset: options.Dataset = None,
     qps: Annotated[float | None, typer.Option(help="With --run: the target rate.")] = None,
@@ -46,46 +49,56 @@ def score(
     round_name: options.Round = None,
     assignments: options.Set = None,
     out: options.Out = None,
+    why: options.Why = False,
     as_json: options.Json = False,
 ) -> None:
-    """Score an accuracy run: ROUGE against the 99% and 99.9% floors."""
+    """Score an accuracy run against its benchmark's floors."""
     from harness.accuracy.answers import Sources, read_answered_run
+    from harness.accuracy.display import print_score
     from harness.accuracy.scoring import save_score, score_run
-    from harness.rules.rounds import DEFAULT_ROUND, load_round
-    from harness.submission.display import print_score
 
     if (folder is None) == (scenario is None):
         raise InputError("Name an accuracy run's folder, or give --run offline to make one, but not both.")
     if folder is not None and (system != "demo" or assignments or user_conf or (qps, samples) != (None, None)):
         raise InputError("--system, --set, --user-conf, --qps and --samples go with --run. A finished run is as it is.")
-    sources = Sources(model, dataset)
+    sources = Sources(model, dataset, benchmark)
     base = read_answered_run(baseline.expanduser(), sources, own_model_first=True) if baseline else None
     if folder is None:
-        choices = options.choices(
-            system, assignments, user_conf, model=model, dataset=dataset, round=round_name, qps=qps, samples=samples
-        )
-        folder, sources = _run_accuracy_test(choices, scenario or ScenarioName.offline, out, base)
+        given = {"benchmark": benchmark, "model": model, "dataset": dataset, "round": round_name}
+        choices = options.choices(system, assignments, user_conf, qps=qps, samples=samples, **given)
+        folder, sources = _run_accuracy_test(choices, scenario or ScenarioName.offline, out, base, why)
         out = None
     run = read_answered_run(folder.expanduser(), sources)
-    rules = load_round(round_name or (run.record.round if run.record else DEFAULT_ROUND))
-    result = score_run(run, rules, target.value, baseline=base, examples=worst)
+    rules = run.benchmark.in_round(round_name or (run.record.round if run.record else max(run.benchmark.rounds)))
+    goal = target.value if target else rules.benchmark.targets[-1]
+    result = score_run(run, rules, goal, baseline=base, examples=worst)
     saved, notes = save_score(result, run, out)
     result = replace(result, findings=result.findings + notes)
     kind = run.record.kind if run.record else None
     details = {
         "passed": result.passed,
+        "benchmark": run.benchmark.name,
         "kind": kind,
         **result.figures,
-        **{name: getattr(result, name) for name in ("target", "exact_sentences", "margins", "baseline", "worst")},
+        **{name: getattr(result, name) for name in ("target", "exact_sentences", "margins", "baseline")},
+        "worst": [
+            {**vars(each), each.metric: each.score, f"baseline_{each.metric}": each.baseline_score}
+            for each in result.worst
+        ],
         "findings": result.findings,
         "folder": run.log.parent.absolute(),
         "accuracy_file": saved and saved.absolute(),
     }
-    finish(details, lambda console: print_score(console, result, kind, saved), as_json=as_json, passed=result.passed)
+    finish(
+        details,
+        lambda console: print_score(console, result, kind, saved, why=why),
+        as_json=as_json,
+        passed=result.passed,
+    )
 
 
 def _run_accuracy_test(
-    choices: "Choices", scenario: ScenarioName, out: Path | None, baseline: "AnsweredRun | None"
+    choices: "Choices", scenario: ScenarioName, out: Path | None, baseline: "AnsweredRun | None", why: bool
 ) -> tuple[Path, "Sources"]:
     from harness.accuracy.answers import sources_for_scoring
     from harness.config.layers import resolve
@@ -98,10 +111,10 @@ def _run_accuracy_test(
     plan = prepare(resolve(choices, scenario.value), "accuracy")
     sources = sources_for_scoring(plan)
     if baseline is not None and plan.inputs.dataset and plan.inputs.workload:
-        baseline.require_rows(plan.inputs.dataset, plan.inputs.workload.rows.tolist())
+        baseline.require_rows(plan.benchmark, plan.inputs.dataset, plan.inputs.workload.rows.tolist())
     folder = claim_folder(out, f"{plan.settings.system}-{scenario}-accuracy")
     view = RunView(make_console(stderr=True))
-    print_plan(view.console, plan)
+    print_plan(view.console, plan, why=why)
     with Session(view) as session:
         session.run(plan, folder)
     return folder, sources

@@ -13,7 +13,8 @@ from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint
 from harness.data.dataset import Dataset
 from harness.data.lengths import LengthTable
-from harness.data.token_rows import TokenRows
+from harness.data.tables import MAX_DATASET_BYTES
+from harness.data.token_rows import TOKEN_DTYPE, TokenRows
 from harness.rules.benchmarks import Benchmark, all_benchmarks, load_benchmark
 
 LLAMA2_VOCAB_SIZE = 32000  # SHIM
@@ -40,6 +41,10 @@ def synthetic_dataset(lengths: LengthTable, benchmark: Benchmark | int, vocab_si
         benchmark, vocab_size = load_benchmark(), benchmark
     first, end = benchmark.runner.vocabulary.plain_ids
     total = int(lengths.prompt_tokens.sum())
+    if total * TOKEN_DTYPE.itemsize > MAX_DATASET_BYTES:
+        raise InputError(
+            f"Prompts of {total:,} tokens in all take over {MAX_DATASET_BYTES >> 30} GiB. Give fewer lengths."
+        )
     ids = np.random.default_rng(0).integers(first, min(end, vocab_size or end), total, dtype=np.int32)
     sha256 = hashlib.sha256(ids.data).hexdigest()
     return Dataset("synthetic", len(lengths), sha256, sha256, ids=TokenRows.from_lengths(ids, lengths.prompt_tokens))

@@ -1,6 +1,7 @@
 """An engine with no model: continuous batching over a bounded KV cache, paced by a cost model."""
 
 import heapq
+import math
 import os
 import signal
 import time
@@ -10,13 +11,17 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from harness.base.errors import InputError
 from harness.base.schema import Strict, validate
 from harness.data.lengths import draw_lengths
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Finished, FirstToken, Request
+from harness.planning.roofline import steady_step
 from harness.planning.step_cost import StepCost
+from harness.planning.traffic import Traffic
 from harness.rules.benchmarks import load_benchmark
 
 _LENGTH_STEPS = 4096
@@ -65,6 +70,22 @@ def effective_options(spec: EngineSpec) -> dict[str, Any]:
 
 def load(spec: EngineSpec) -> "SimulatedEngine":
     return SimulatedEngine(spec)
+
+
+def samples_per_second(spec: EngineSpec, prompt_tokens: ArrayLike, max_tokens: int) -> float:
+    """What one replica sustains on such prompts, in simulated time. Infinite if its steps cost nothing."""
+    options, prompts = _options(spec), np.asarray(prompt_tokens)
+    if not options.cost.step_s(1, 1, 1, 1):
+        return math.inf
+    answers = options.answer_tokens or draw_lengths(load_benchmark(spec.benchmark), len(prompts)).answer_tokens
+    traffic = Traffic.of(prompts, np.broadcast_to(np.minimum(answers, max_tokens), len(prompts)))
+    step_tokens_each = 1 + (traffic.mean_prompt_tokens - 1) / traffic.mean_answer_tokens
+    sequences = min(
+        options.max_num_seqs,
+        options.kv_tokens / traffic.mean_context_tokens,
+        options.max_num_batched_tokens / step_tokens_each,
+    )
+    return 1e3 * sequences / steady_step(options.cost, traffic, sequences).ms / traffic.mean_answer_tokens
 
 
 def _options(spec: EngineSpec) -> Options:

@@ -2,6 +2,7 @@
 
 import bisect
 from dataclasses import dataclass
+from functools import partial
 
 from harness.planning.step_cost import StepCost
 from harness.planning.traffic import Traffic
@@ -28,19 +29,20 @@ def steady_state(
     cost: StepCost, traffic: Traffic, max_sequences: int, step_limit_ms: float | None = None
 ) -> SteadyState | None:
     """With the largest batch whose step keeps to the limit, or None if not even one sequence does."""
-
-    def step(sequences: int) -> Duration:
-        prompts = sequences / traffic.mean_answer_tokens
-        # A prompt's own step gives its answer's first token.
-        decoding = sequences - prompts
-        new_tokens = decoding + prompts * traffic.mean_prompt_tokens
-        context_tokens = sequences * traffic.mean_context_tokens - prompts * traffic.mean_prompt_tokens
-        return _duration(cost.parts_s(new_tokens, context_tokens, sequences, prompts * traffic.mean_prompt_pairs))
-
+    step = partial(steady_step, cost, traffic)
     batch = max_sequences
     if step_limit_ms is not None:
         batch = bisect.bisect_right(range(1, batch + 1), step_limit_ms, key=lambda sequences: step(sequences).ms)
     return SteadyState(batch, 1e3 * batch / step(batch).ms, step(batch)) if batch else None
+
+
+def steady_step(cost: StepCost, traffic: Traffic, sequences: float) -> Duration:
+    prompts = sequences / traffic.mean_answer_tokens
+    # A prompt's own step gives its answer's first token.
+    decoding = sequences - prompts
+    new_tokens = decoding + prompts * traffic.mean_prompt_tokens
+    context_tokens = sequences * traffic.mean_context_tokens - prompts * traffic.mean_prompt_tokens
+    return _duration(cost.parts_s(new_tokens, context_tokens, sequences, prompts * traffic.mean_prompt_pairs))
 
 
 def prefill(cost: StepCost, prompt_tokens: float) -> Duration:

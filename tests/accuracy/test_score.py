@@ -8,16 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.accuracy import rouge
+from harness.accuracy import sentences
 from harness.accuracy.answers import Sources, read_answered_run
+from harness.accuracy.scorers import ROUGE, scorer_of
 from harness.accuracy.scoring import save_score, score_run
 from harness.base.errors import InputError
 from harness.logs.accuracy_log import read_answers, read_every_answer, truncated
+from harness.rules.benchmarks import load_rules
 from harness.rules.floors import format_accuracy_file, parse_accuracy_file
-from harness.rules.rounds import load_round
 from tests.support import need, sets, tokenrig
 
-RULES = load_round("v6.1")
+RULES = load_rules("v6.1")
 # Model-written.
 TEXTS = [
     "The kettles were boiling. Nobody noticed them!\nThen the running taps stopped.",
@@ -85,15 +86,14 @@ def test_parity_with_the_official_scorers_library(monkeypatch, has_punkt):
     from rouge_score.rouge_scorer import RougeScorer
 
     split = PunktSentenceTokenizer().tokenize  # untrained, since NLTK's data is no package
-    monkeypatch.setattr(rouge, "_nltk_splitter", lambda: split if has_punkt else None)
+    monkeypatch.setattr(sentences, "punkt", lambda: split if has_punkt else None)
     pairs = [(f" {answer}\n", reference) for answer in TEXTS for reference in TEXTS]
-    ours = rouge.score_pairs(*zip(*pairs, strict=True))
-    official = RougeScorer(list(rouge.METRICS), use_stemmer=True)
+    ours = scorer_of(RULES.benchmark).score(*zip(*pairs, strict=True), None)
+    official = RougeScorer(list(ROUGE), use_stemmer=True)
     split_pairs = [["\n".join(split(text.strip())) for text in pair] for pair in pairs]
     theirs = [official.score(reference, answer) for answer, reference in split_pairs]
-    assert ours.exact_sentences == has_punkt
-    for name in rouge.METRICS[: 3 + has_punkt]:
-        assert ours.f_measures[name].tolist() == [scores[name].fmeasure for scores in theirs]
+    for name in ROUGE[: 3 + has_punkt]:
+        assert ours.points[name].tolist() == [100 * scores[name].fmeasure for scores in theirs]
     assert not has_punkt or ours.answer_characters == sum(len(answer) for answer, _ in split_pairs)
 
 
@@ -214,6 +214,6 @@ def test_any_damage_is_read_or_refused(tmp_path_factory, start, length, inserted
 @seeded
 @given(st.lists(st.integers(0, 1_000_000), min_size=4, max_size=4))
 def test_an_accuracy_file_reads_back(numbers):
-    figures = {name: number / 10_000 for name, number in zip(rouge.METRICS, numbers, strict=True)} | {"gen_num": 7}
+    figures = {name: number / 10_000 for name, number in zip(ROUGE, numbers, strict=True)} | {"gen_num": 7}
     file = parse_accuracy_file("[nltk_data] a note\n" + format_accuracy_file(figures, "ab12"))
     assert (file.figures, file.hashes) == (figures, ["ab12"])

@@ -14,10 +14,9 @@ from harness.base.files import shipped_file
 from harness.config.layers import Choices, resolve
 from harness.data.dataset import read_dataset
 from harness.data.lengths import read_lengths
-from harness.logs.conformance import rule_breaches
 from harness.logs.detail_log import read_detail_log
 from harness.logs.verdict import judge
-from harness.rules.rounds import load_round
+from harness.rules.benchmarks import load_rules
 from tests.support import tokenrig
 
 seeded = settings(
@@ -54,8 +53,8 @@ def detail_log(tmp_path_factory):
 
 
 def judged(path):
-    log, rules = read_detail_log(path), load_round("v6.1")
-    return judge(log, rules.limits["server"]).findings + rule_breaches(log, rules, "server")
+    log, rules = read_detail_log(path), load_rules("v6.1")
+    return judge(log, rules.limits_for("server"), held_to=(rules, "server")).findings
 
 
 @pytest.mark.parametrize("suffix", GOOD)
