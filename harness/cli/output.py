@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 from rich.console import Console
 
 from harness.base.console import make_console
+from harness.base.errors import InputError
 from harness.base.terminal import outlive_readers
 
 _json_stream: TextIO | None = None
@@ -31,9 +32,10 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 
 def finish(
-    result: Mapping[str, Any], show: Callable[[Console], None], *, as_json: bool, passed: bool = True
+    result: Mapping[str, Any], show: Callable[[Console], None], *, as_json: bool, passed: bool | None = True
 ) -> NoReturn:
+    """`passed` is None for what could not be judged."""
     show(make_console(stderr=as_json))
     if as_json:
         print_json(result)
-    raise SystemExit(0 if passed else 1)
+    raise SystemExit(InputError.exit_status if passed is None else 0 if passed else 1)
