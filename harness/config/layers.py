@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
-from harness.base.errors import InputError
-from harness.base.files import SHIPPED, parse_yaml, read_yaml, shipped_file
+from harness.base.errors import InputError, suggest
+from harness.base.files import SHIPPED, parse_yaml, read_yaml, shipped_file, shipped_names
 from harness.base.schema import check_format_version, validate
 from harness.config.settings import Settings
 from harness.config.user_conf import read_user_conf
-from harness.rules.benchmarks import Rules, is_own_file, load_rules
+from harness.rules.benchmarks import Benchmark, Rules, benchmark_called, is_own_file, load_rules
 from harness.rules.rounds import Scenario
 
 SYSTEM_FORMAT_VERSION = 1
@@ -47,7 +47,7 @@ def resolve(choices: Choices, scenario: Scenario) -> Settings:
 
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """A copy with some dotted keys set, validated afresh."""
-    values = settings.model_dump()
+    values = settings.model_dump(exclude_unset=True)
     for key, value in changes.items():
         values = merge(values, nest(key, value))
     return validate(Settings, values, f"system {settings.system}")
@@ -76,13 +76,14 @@ def merge(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _resolve(choices: Choices, name: str, files: list[_Layer], scenario: Scenario) -> Settings:
+    upper = [layer for text in choices.assignments for layer in _for_scenario(_assignment(text), scenario)]
+    upper += [_Layer(f"--{key}", {key: value}) for key, value in choices.flags.items() if value is not None]
+    rules, chosen = _rules(_merged([layer for file in files for layer in _for_scenario(file, scenario)] + upper))
     scenario_file = SHIPPED / "scenarios" / f"{scenario}.yaml"
     lower = [_Layer(str(scenario_file), read_yaml(scenario_file))]
     for file in files:
-        lower += _for_scenario(file, scenario)
-    upper = [layer for text in choices.assignments for layer in _for_scenario(_assignment(text), scenario)]
-    upper += [_Layer(f"--{key}", {key: value}) for key, value in choices.flags.items() if value is not None]
-    rules, benchmark = _rules(_merged(lower + upper))
+        for part in (file, *_for_benchmark(file, rules.benchmark)):
+            lower += _for_scenario(part, scenario)
     if choices.user_conf is not None:
         for line, key, value in read_user_conf(choices.user_conf, scenario, rules):
             lower.append(_Layer(f"{choices.user_conf}, line {line}", nest(key, value)))
@@ -91,15 +92,28 @@ def _resolve(choices: Choices, name: str, files: list[_Layer], scenario: Scenari
     def source_of(key: str) -> str:
         return next((layer.source for layer in reversed(layers) if _sets(layer.values, key)), choices.system)
 
-    chosen = {"system": name, "scenario": scenario, "benchmark": benchmark, "round": rules.round.name}
-    return validate(Settings, _merged(layers) | chosen, source_of)
+    return validate(Settings, {**_merged(layers), **chosen, "system": name, "scenario": scenario}, source_of)
 
 
-def _rules(values: Mapping[str, Any]) -> tuple[Rules, str]:
-    """With the name or path by which the benchmark can be loaded again, from any folder."""
+def _rules(values: Mapping[str, Any]) -> tuple[Rules, dict[str, str]]:
+    """With the settings by which they can be loaded again, from any folder."""
     round_name, benchmark = (str(values.get(key) or "") for key in ("round", "benchmark"))
     rules = load_rules(round_name, benchmark)
-    return rules, str(Path(benchmark).expanduser().absolute()) if is_own_file(benchmark) else rules.benchmark.name
+    name = str(Path(benchmark).expanduser().absolute()) if is_own_file(benchmark) else rules.benchmark.name
+    return rules, {"round": rules.round.name} | ({"benchmark": name} if "benchmark" in values else {})
+
+
+def _for_benchmark(file: _Layer, benchmark: Benchmark) -> list[_Layer]:
+    """What a file's `benchmarks` section has for this one."""
+    sections = file.values.get("benchmarks") or {}
+    if not isinstance(sections, dict) or not all(isinstance(section, dict) for section in sections.values()):
+        raise InputError(f"{file.source}: benchmarks must hold settings under each name. To choose one, use benchmark.")
+    for name, section in sections.items():
+        if not benchmark.is_called(name) and benchmark_called(name) is None:
+            raise InputError(f"{file.source}: unknown benchmark {name}.{suggest(name, shipped_names('benchmarks'))}")
+        if section.keys() & {"benchmark", "round"}:
+            raise InputError(f"{file.source}: benchmark and round cannot be set under benchmarks.{name}.")
+    return [_Layer(f"{file.source}, {name}", values) for name, values in sections.items() if benchmark.is_called(name)]
 
 
 def _merged(layers: list[_Layer]) -> dict[str, Any]:
@@ -118,7 +132,7 @@ def _sets(values: Any, dotted_key: str) -> bool:
 
 def _for_scenario(layer: _Layer, scenario: Scenario) -> list[_Layer]:
     """A layer's common keys, then its section for this scenario."""
-    common = {key: value for key, value in layer.values.items() if key not in _SCENARIOS}
+    common = {key: value for key, value in layer.values.items() if key not in (*_SCENARIOS, "benchmarks")}
     section = layer.values.get(scenario) or {}
     if not isinstance(section, dict):
         raise InputError(f"{layer.source}: {scenario} must hold settings, not {section!r}.")
@@ -132,6 +146,8 @@ def _assignment(text: str) -> _Layer:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not all(key.split(".")):
         raise InputError(f"--set {text}: expected dotted.key=value, as in engine.options.max_num_seqs=512.")
+    if key.partition(".")[0] == "benchmarks":
+        raise InputError(f"--set {key}: benchmarks is a section of system files. Set the key itself, or --benchmark.")
     return _Layer(f"--set {key}", nest(key, parse_yaml(value, f"--set {key}")))
 
 

@@ -18,7 +18,7 @@ class SutConfig(msgspec.Struct, kw_only=True):
     copy_size: int
     backlog_tokens: int
     # NumPy arrays: the dataset's prompts as in TokenRows, then each QSL entry's row and output cap.
-    prompt_ids: bytes
+    prompt_ids: memoryview  # never copied, since it may be hundreds of megabytes
     prompt_offsets: bytes
     rows: bytes
     max_tokens: bytes

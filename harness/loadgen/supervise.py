@@ -89,7 +89,7 @@ def _sut_config(
         order=dispatch.order,
         copy_size=workload.copy_size,
         backlog_tokens=dispatch.backlog_tokens or _BACKLOG_STEPS * max(info.max_step_tokens for info in pool.infos),
-        prompt_ids=workload.prompts.ids.tobytes(),
+        prompt_ids=workload.prompts.ids.data,
         prompt_offsets=workload.prompts.offsets.tobytes(),
         rows=workload.rows.tobytes(),
         max_tokens=workload.max_tokens.tobytes(),

@@ -19,7 +19,6 @@ RULE_PREFIX = "bottleneck-"
 _MIN_SAMPLES = 20
 _MIN_HEARTBEATS = 8
 _FULL = 0.95
-_LONG_PROMPT_TOKENS = 1024
 # The share of the time that a limit must bind. Server fails on 1% of its samples; Offline loses only in proportion.
 _BINDING_SERVER, _BINDING_OFFLINE = 0.01, 0.2
 _THROTTLED = 0.1
@@ -178,7 +177,7 @@ def _binding_share(evidence: Evidence, at_limit: "Series[bool]") -> float | None
 
 
 def _kv_share(evidence: Evidence) -> float | None:
-    room = max(1 - _FULL, _LONG_PROMPT_TOKENS / (evidence.kv_tokens or np.inf))
+    room = max(1 - _FULL, evidence.samples["prompt_tokens"].max() / (evidence.kv_tokens or np.inf))
     return _binding_share(evidence, evidence.engines["kv_usage"] >= 1 - room)
 
 

@@ -7,7 +7,7 @@ from harness.base.schema import validate
 from harness.config.harmless import doubtful_settings
 from harness.config.settings import EngineSettings, Settings
 from harness.data.checkpoint import Checkpoint
-from harness.data.dataset import OFFICIAL_SHA256, Dataset
+from harness.data.dataset import Dataset, is_copy_of
 from harness.data.manifest import read_manifest
 from harness.preflight.provenance import other_calibration
 from harness.rules.benchmarks import Benchmark, Rules, is_own_file
@@ -55,7 +55,7 @@ def facts_of(checkpoint: Checkpoint, benchmark: Benchmark) -> CheckpointFacts:
         folder=str(checkpoint.folder),
         eos_ids=list(checkpoint.eos_ids),
         shape={key: checkpoint.config.get(key) for key in _shape(benchmark)},
-        has_tokenizer=checkpoint.has_llama2_tokenizer,
+        has_tokenizer=checkpoint.has_tokenizer_of(benchmark),
         other_calibration=other_calibration(manifest.calibration) if manifest else None,
     )
 
@@ -82,7 +82,7 @@ def _other_inputs(settings: Settings, benchmark: Benchmark, dataset: Dataset | D
         reasons.append(bar("profile", "the profiler slows the engine"))
     if is_own_file(settings.benchmark):
         reasons.append(bar("benchmark", f"its rules are those of {settings.benchmark}, not MLPerf's"))
-    if dataset is not None and dataset.source_sha256 != OFFICIAL_SHA256:
+    if dataset is not None and not is_copy_of(dataset, official.evaluation):
         name = "the built-in, model-written sample" if settings.dataset == "sample" else dataset.name
         reason = f"the dataset is {name} ({dataset.rows:,} rows), not MLPerf's {official.title} set"
         reasons.append(bar("dataset", reason))

@@ -11,16 +11,16 @@ from harness.base.errors import InputError
 from harness.base.findings import Finding
 from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint, CheckpointNotHere, find_checkpoint
-from harness.data.dataset import NAMED_FILES, Dataset, read_dataset
-from harness.data.lengths import openorca_lengths, read_lengths
-from harness.data.prompts import LLAMA2_VOCAB_SIZE, draw_rows, prompts_for, synthetic_dataset
+from harness.data.dataset import Dataset, is_copy_of, named_file, read_dataset
+from harness.data.lengths import draw_lengths, read_lengths
+from harness.data.prompts import draw_rows, prompts_for, synthetic_dataset
 from harness.data.workload import Workload
 from harness.engines.registry import engine_kind
-from harness.rules.benchmarks import Benchmark
+from harness.rules.benchmarks import Benchmark, all_benchmarks
 from harness.runs.rehearsal import shape_only_checkpoint
 
-# No prompt in MLPerf's dataset is longer.
-_PROMPT_ROOM_TOKENS = 1024
+# So that small datasets all give one context length, for which an engine compiles once.
+_LEAST_PROMPT_ROOM_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -36,45 +36,63 @@ class Inputs:
 
 
 def gather_inputs(settings: Settings, benchmark: Benchmark, *, dry_run: bool) -> Inputs:
-    max_new_tokens = settings.generation.max_new_tokens or benchmark.runner.generation.max_new_tokens
+    runner, is_synthetic = benchmark.runner, settings.dataset == "synthetic"
+    max_new_tokens = settings.generation.max_new_tokens or runner.generation.max_new_tokens
     absent = []
     # The dataset comes first, so that a bad one is refused before a model is downloaded.
     dataset = checkpoint = None
-    if settings.dataset != "synthetic":
-        if dry_run and settings.dataset in NAMED_FILES and not NAMED_FILES[settings.dataset].exists():
-            absent.append(f"The dataset {NAMED_FILES[settings.dataset]} is not here; `tokenrig data` fetches it.")
+    if not is_synthetic:
+        if dry_run and (named := named_file(settings.dataset, benchmark)) and not named.exists():
+            absent.append(f"The dataset {named} is not here; `tokenrig data --benchmark {benchmark.name}` fetches it.")
         else:
-            dataset = read_dataset(settings.dataset)
+            dataset = read_dataset(settings.dataset, benchmark)
     try:
-        checkpoint = _checkpoint(settings, download=not dry_run)
+        checkpoint = _checkpoint(settings, benchmark, download=not dry_run)
     except CheckpointNotHere as error:
         if not dry_run:
             raise
         absent.append(str(error))
+    # A system that names no benchmark may try any model on the default one, as it always could.
+    if checkpoint and "benchmark" in settings.model_fields_set:
+        _refuse_other_benchmarks_model(checkpoint, benchmark)
     lengths_file = settings.rehearsal and settings.rehearsal.lengths
     lengths = read_lengths(Path(lengths_file).expanduser()) if lengths_file else None
     vocab_size = checkpoint.vocab_size if checkpoint else None
-    if settings.dataset == "synthetic":
-        id_range = min(vocab_size or LLAMA2_VOCAB_SIZE, LLAMA2_VOCAB_SIZE)
-        dataset = synthetic_dataset(lengths, id_range) if lengths else _synthetic(benchmark.sample_count, id_range)
+    if is_synthetic:
+        dataset = synthetic_dataset(lengths, benchmark, vocab_size) if lengths else _synthetic(benchmark, vocab_size)
     if dataset is None or absent:
-        return Inputs(checkpoint, dataset, None, _PROMPT_ROOM_TOKENS + max_new_tokens, [], absent)
+        return Inputs(checkpoint, dataset, None, runner.dataset.max_prompt_tokens + max_new_tokens, [], absent)
 
-    has_tokenizer = not settings.rehearsal and settings.dataset != "synthetic"
-    prompts = prompts_for(dataset, checkpoint if has_tokenizer else None, settings.engine.trust_remote_code)
+    tokenizer = None if settings.rehearsal or is_synthetic else checkpoint
+    prompts = prompts_for(dataset, tokenizer, settings.engine.trust_remote_code, benchmark=benchmark)
     if vocab_size is not None and (largest := int(prompts.ids.ids.max())) >= vocab_size:
         raise InputError(f"{dataset.name} holds token id {largest}, but the model has only {vocab_size} tokens.")
     rows = draw_rows(dataset.rows, settings.samples or dataset.rows)
-    max_tokens = np.full(len(rows), max_new_tokens, dtype=np.int64)
-    if settings.rehearsal:
-        answers = (lengths or openorca_lengths(dataset.rows)).answer_tokens
-        max_tokens = np.minimum(max_tokens, answers[rows % len(answers)])
+    answer_tokens = (lengths or draw_lengths(benchmark, dataset.rows)).answer_tokens.take(rows, mode="wrap")
+    if is_synthetic and not lengths and len(rows) < dataset.rows:
+        # A few rows taken blindly would miss the benchmark's mean lengths by some percent, and the score with them.
+        drawn = draw_lengths(benchmark, len(rows))
+        ranks, answer_tokens = drawn.prompt_tokens.argsort(kind="stable").argsort(), drawn.answer_tokens
+        rows = prompts.ids.lengths.argsort(kind="stable")[rows[ranks]]
+    max_tokens = np.minimum(answer_tokens, max_new_tokens) if settings.rehearsal else np.full(len(rows), max_new_tokens)
     workload = Workload(prompts.ids, rows, max_tokens, copy_size=min(len(rows), benchmark.sample_count))
-    context_tokens = _context_tokens(workload, dataset, checkpoint, max_new_tokens)
+    is_benchmarks_own = is_synthetic or is_copy_of(dataset, runner.dataset.evaluation)
+    prompt_room = runner.dataset.max_prompt_tokens if is_benchmarks_own else _LEAST_PROMPT_ROOM_TOKENS
+    context_tokens = _context_tokens(workload, dataset, checkpoint, prompt_room, max_new_tokens)
     return Inputs(checkpoint, dataset, workload, context_tokens, [prompts.note] if prompts.note else [], [])
 
 
-def _checkpoint(settings: Settings, download: bool) -> Checkpoint | None:
+def _refuse_other_benchmarks_model(checkpoint: Checkpoint, benchmark: Benchmark) -> None:
+    """A model that no benchmark has is left for trials."""
+    owners = [other for other in all_benchmarks() if other.run and checkpoint.has_shape_of(other.run.model.shape)]
+    if owners and not checkpoint.has_shape_of(benchmark.runner.model.shape):
+        raise InputError(
+            f"{checkpoint.name} has the shape of {owners[0].title}, and the benchmark is {benchmark.name}. "
+            f"Give another --model or --system, or --benchmark {owners[0].name}."
+        )
+
+
+def _checkpoint(settings: Settings, benchmark: Benchmark, download: bool) -> Checkpoint | None:
     if settings.rehearsal and settings.engine.name != "vllm":
         raise InputError(f"A rehearsal needs the vllm engine, not {settings.engine.name}.")
     if not engine_kind(settings.engine.name).needs_checkpoint:
@@ -83,10 +101,10 @@ def _checkpoint(settings: Settings, download: bool) -> Checkpoint | None:
             with contextlib.suppress(CheckpointNotHere):
                 return find_checkpoint(settings.model, download=False)
         return None
+    if settings.rehearsal:
+        return shape_only_checkpoint(settings.model or benchmark.runner.model.shape, settings.rehearsal, benchmark)
     if settings.model is None:
         raise InputError(f"The system {settings.system} names no model. Give one with --model.")
-    if settings.rehearsal:
-        return shape_only_checkpoint(settings.model, settings.rehearsal)
     checkpoint = find_checkpoint(settings.model, download=download)
     if not checkpoint.weight_files:
         raise InputError(f"{checkpoint.folder} has no weights. To run on its shape alone, use a rehearsal system.")
@@ -94,14 +112,17 @@ def _checkpoint(settings: Settings, download: bool) -> Checkpoint | None:
 
 
 @lru_cache(maxsize=1)
-def _synthetic(rows: int, vocab_size: int) -> Dataset:
-    return synthetic_dataset(openorca_lengths(rows), vocab_size)
+def _synthetic(benchmark: Benchmark, vocab_size: int | None) -> Dataset:
+    """Whole even for a trial, so that all tests of a submission or a study have one dataset."""
+    return synthetic_dataset(draw_lengths(benchmark, benchmark.sample_count), benchmark, vocab_size)
 
 
-def _context_tokens(workload: Workload, dataset: Dataset, checkpoint: Checkpoint | None, max_new_tokens: int) -> int:
+def _context_tokens(
+    workload: Workload, dataset: Dataset, checkpoint: Checkpoint | None, prompt_room: int, max_new_tokens: int
+) -> int:
     """Sized by the whole dataset, so that tests on different parts of it can share an engine."""
     lengths = workload.prompts.lengths
-    context_tokens = max(_PROMPT_ROOM_TOKENS, int(lengths.max())) + max_new_tokens
+    context_tokens = max(prompt_room, int(lengths.max())) + max_new_tokens
     model_limit: int | None = checkpoint.config.get("max_position_embeddings") if checkpoint else None
     if model_limit is None or context_tokens <= model_limit:
         return context_tokens

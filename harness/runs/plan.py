@@ -11,7 +11,6 @@ import msgspec
 from harness.base.errors import InputError, require
 from harness.base.findings import Finding, has_errors
 from harness.config.settings import Settings
-from harness.data.prompts import LLAMA2_EOS_ID
 from harness.engines.protocol import EngineSpec
 from harness.engines.registry import engine_kind
 from harness.loadgen.spec import LoadgenSpec
@@ -107,7 +106,7 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
                 raise
             unchecked.append(str(error))
     inputs = gather_inputs(settings, rules.benchmark, dry_run=dry_run)
-    engine = _engine_spec(settings, inputs)
+    engine = _engine_spec(settings, rules.benchmark, inputs)
     facts = inputs.checkpoint and facts_of(inputs.checkpoint, rules.benchmark)
     run_kind, bars = classify(settings, rules, inputs.dataset, facts)
     kind.import_module().effective_options(engine)
@@ -138,9 +137,9 @@ def _doctors_advice(settings: Settings, inputs: Inputs, replicas: list[ReplicaSp
     return findings + [Finding.warning(finding.rule, finding.message) for finding in host]
 
 
-def _engine_spec(settings: Settings, inputs: Inputs) -> EngineSpec:
+def _engine_spec(settings: Settings, benchmark: Benchmark, inputs: Inputs) -> EngineSpec:
     engine, checkpoint = settings.engine, inputs.checkpoint
-    eos_ids = checkpoint.eos_ids if checkpoint else (LLAMA2_EOS_ID,) if engine.name == "simulated" else ()
+    eos_ids = checkpoint.eos_ids if checkpoint else benchmark.eos_ids if engine.name == "simulated" else ()
     if checkpoint and not eos_ids:
         raise InputError(f"{checkpoint.folder} names no eos_token_id, so no answer would end before the cap.")
     return EngineSpec(

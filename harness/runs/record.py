@@ -54,6 +54,8 @@ class CheckpointFacts(BaseModel):
 
 class CheckpointRecord(CheckpointFacts):
     fingerprint: str
+    # Of the other files that decide its answers.
+    files_sha256: dict[str, str] | None = None
 
 
 class RunRecord(BaseModel):

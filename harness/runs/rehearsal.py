@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.base.files import cache_folder, read_json_object, read_yaml, shipped_file, write_text
 from harness.config.settings import RehearsalSettings
 from harness.data.checkpoint import Checkpoint
+from harness.rules.benchmarks import Benchmark
 
 _LLAMA = {
     "architectures": ["LlamaForCausalLM"],
@@ -14,8 +15,6 @@ _LLAMA = {
     "hidden_act": "silu",
     "rms_norm_eps": 1e-5,
     "torch_dtype": "bfloat16",
-    "bos_token_id": 1,
-    "eos_token_id": 2,
     "tie_word_embeddings": False,
 }
 _STATIC_FP8 = {"dtype": "fp8_e4m3", "is_dynamic": False, "qscheme": "per_tensor"}
@@ -29,14 +28,16 @@ _QUARK_FP8 = {
 }
 
 
-def shape_only_checkpoint(model: str, rehearsal: RehearsalSettings) -> Checkpoint:
+def shape_only_checkpoint(model: str, rehearsal: RehearsalSettings, benchmark: Benchmark) -> Checkpoint:
     """`model` is a built-in shape, a config.json, or a folder that has one."""
     path = Path(model).expanduser()
     if path.exists():
         shape = read_json_object(path / "config.json" if path.is_dir() else path)
     else:
         shape = read_yaml(shipped_file("models", model))
-    config = {**_LLAMA, **shape}
+    runner, eos_ids = benchmark.runner, benchmark.eos_ids
+    special = {"bos_token_id": runner.vocabulary.bos_id, "eos_token_id": eos_ids if len(eos_ids) > 1 else eos_ids[0]}
+    config = {**_LLAMA, **special, **runner.model.config, **shape}
     config.pop("quantization_config", None)
     if rehearsal.fp8:
         config["quantization_config"] = _QUARK_FP8

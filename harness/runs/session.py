@@ -205,6 +205,10 @@ def _first_record(plan: RunPlan) -> RunRecord:
         loadgen=describe_loadgen(plan, settings.qps),
         dataset=DatasetRecord.model_validate(dataset, from_attributes=True) if dataset else None,
         checkpoint=checkpoint
-        and CheckpointRecord(**dict(facts_of(checkpoint, plan.benchmark)), fingerprint=checkpoint.fingerprint),
+        and CheckpointRecord(
+            **dict(facts_of(checkpoint, plan.benchmark)),
+            fingerprint=checkpoint.fingerprint,
+            files_sha256=checkpoint.files_sha256,
+        ),
         versions=versions(),
     )
