@@ -15,3 +15,17 @@ server: &online
     # Far more room than the rate needs, so that a busy laptop builds no queue.
     options: {max_num_seqs: 8192}
 interactive: *online
+# One copy of each dataset lasts about 635 s.
+benchmarks:
+  llama3.1-8b:
+    qps: 21
+    offline:
+      qps: 20
+      engine:
+        options: {max_num_seqs: 27}
+  llama3.1-405b:
+    qps: 13
+    offline:
+      qps: 12
+      engine:
+        options: {max_num_seqs: 90}

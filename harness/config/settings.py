@@ -122,8 +122,11 @@ class LoadgenOverrides(Strict):
 
 
 class GenerationSettings(Strict):
+    """None leaves the benchmark's value."""
+
     max_new_tokens: int | None = Field(default=None, ge=2, le=1_000_000)
-    min_new_tokens: int = Field(default=1, ge=1)
+    # Counts the EOS.
+    min_new_tokens: int | None = Field(default=None, ge=1)
 
 
 class RehearsalSettings(Strict):

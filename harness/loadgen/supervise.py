@@ -19,7 +19,8 @@ from harness.replicas.messages import Address, Heartbeat
 from harness.replicas.pool import ReplicaPool
 from harness.telemetry.profile import StepProfile
 
-# A replica's next requests arrive up to two steps after it makes room for them.
+# A replica's next requests arrive up to two steps after it makes room for them. A prompt counts until its
+# first token, so the backlog also has room for the longest, which may take many steps.
 _BACKLOG_STEPS = 3
 # Time for LoadGen's process to start on a busy host, and to write its logs.
 _MIN_SILENCE_S = 30
@@ -79,6 +80,7 @@ def _sut_config(
     if spec.mode == "test06":
         audit_config = str(folder.absolute() / "audit.config")
         write_text(Path(audit_config), TEST06_AUDIT_CONFIG)
+    step_tokens = max(info.max_step_tokens for info in pool.infos)
     return SutConfig(
         test=test,
         spec=spec,
@@ -88,7 +90,7 @@ def _sut_config(
         replicas=pool.addresses,
         order=dispatch.order,
         copy_size=workload.copy_size,
-        backlog_tokens=dispatch.backlog_tokens or _BACKLOG_STEPS * max(info.max_step_tokens for info in pool.infos),
+        backlog_tokens=dispatch.backlog_tokens or _BACKLOG_STEPS * step_tokens + int(workload.prompts.lengths.max()),
         prompt_ids=workload.prompts.ids.data,
         prompt_offsets=workload.prompts.offsets.tobytes(),
         rows=workload.rows.tobytes(),

@@ -105,7 +105,8 @@ class Sut:
                 for number in numbers[start : start + _REQUESTS_A_MESSAGE]:
                     sample = self._open[number][1]
                     sample.replica, sample.dispatched_s = replica, now_s
-                    requests.append(Request(number, self._prompts[sample.row], self._max_tokens[sample.qsl_index]))
+                    index = sample.qsl_index
+                    requests.append(Request(number, self._prompts[sample.row], self._max_tokens[index], index))
                 self._sockets[replica].send(messages.encode(messages.Work(self._config.test, requests)))
 
     def _receive(self, replica: int) -> None:

@@ -9,10 +9,9 @@ from harness.base.files import write_text
 from harness.base.findings import Finding
 from harness.loadgen.messages import Sample
 from harness.loadgen.spec import LoadgenSpec
-from harness.logs.conformance import rule_breaches
 from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog, read_detail_log
 from harness.logs.queue_trend import queue_trend
-from harness.logs.test06 import REPORT_FILE, verify_test06
+from harness.logs.test06 import REPORT_FILE
 from harness.logs.verdict import Verdict, judge
 from harness.runs.plan import RunPlan
 
@@ -21,16 +20,17 @@ _NAMED_SAMPLES = 5
 
 def judge_run(plan: RunPlan, spec: LoadgenSpec, folder: Path, samples: list[Sample]) -> Verdict:
     log = _read_whole_logs(folder, spec, len(samples))
-    verdict = judge(log, plan.limits, trial=plan.is_short, time_scale=plan.time_scale)
+    verdict = judge(
+        log,
+        plan.limits,
+        held_to=(plan.rules, plan.settings.scenario) if plan.kind == "full" else None,
+        trial=plan.is_short,
+        time_scale=plan.time_scale,
+        eos_ids=plan.replicas[0].engine.eos_ids or plan.benchmark.eos_ids,
+    )
     findings = verdict.findings + _unapplied_settings(log, spec) + _single_token_answers(samples)
-    if plan.kind == "full" and plan.mode != "test06":
-        findings += rule_breaches(log, plan.rules, plan.settings.scenario)
-    if plan.mode == "test06":
-        verification = verify_test06(
-            folder / ACCURACY_LOG, offline=spec.offline, eos_ids=plan.replicas[0].engine.eos_ids
-        )
-        write_text(folder / REPORT_FILE, verification.report)
-        findings += verification.findings
+    if verdict.test06_report is not None:
+        write_text(folder / REPORT_FILE, verdict.test06_report)
     if plan.mode == "performance" and not spec.offline:
         trend = queue_trend(
             [sample.issued_s for sample in samples],
@@ -94,7 +94,7 @@ def _single_token_answers(samples: list[Sample]) -> list[Finding]:
         return []
     message = (
         f"The answers to {len(rows):,} dataset row(s) have one token, and LoadGen needs two: row "
-        f"{', '.join(map(str, rows[:_NAMED_SAMPLES]))}. Check the checkpoint, or with vLLM set "
-        "generation.min_new_tokens=2."
+        f"{', '.join(map(str, rows[:_NAMED_SAMPLES]))}. Check the checkpoint, and that generation.min_new_tokens "
+        "is at least 2."
     )
     return [Finding.error("one-token-answer", message)]

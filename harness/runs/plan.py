@@ -83,6 +83,7 @@ class RunPlan:
             "model": spec.model,
             "options": engine_kind(spec.name).import_module().effective_options(spec),
             "replicas": len(self.replicas),
+            "min_new_tokens": spec.min_new_tokens,
             "max_new_tokens": self.settings.generation.max_new_tokens
             or self.benchmark.runner.generation.max_new_tokens,
         }
@@ -153,7 +154,7 @@ def _engine_spec(settings: Settings, benchmark: Benchmark, inputs: Inputs) -> En
         eos_ids=eos_ids,
         vocab_size=checkpoint.vocab_size if checkpoint else None,
         context_tokens=inputs.context_tokens,
-        min_new_tokens=settings.generation.min_new_tokens,
+        min_new_tokens=settings.generation.min_new_tokens or benchmark.runner.generation.min_new_tokens,
         random_weights=settings.rehearsal is not None,
         time_scale=engine.time_scale,
         trust_remote_code=engine.trust_remote_code,
@@ -219,7 +220,6 @@ def _notes(settings: Settings) -> list[Finding]:
             f"logs, and so a tree made of them, show {scale:g} times the tokens/s."
         )
         notes.append(Finding.info("time-scale", message))
-    if settings.generation.min_new_tokens > 1:
-        message = f"EOS is held back until an answer has {settings.generation.min_new_tokens} tokens."
-        notes.append(Finding.info("min-new-tokens", message))
+    if least := settings.generation.min_new_tokens:
+        notes.append(Finding.info("min-new-tokens", f"An answer may end with EOS from its token number {least} on."))
     return notes

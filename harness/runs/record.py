@@ -14,7 +14,7 @@ from harness.base.files import parse_yaml, write_text
 from harness.base.findings import Finding
 from harness.base.schema import read_versioned
 from harness.config.layers import nest
-from harness.logs.verdict import Figures
+from harness.logs.figures import Figures
 from harness.rules.benchmarks import DEFAULT_BENCHMARK, Benchmark, Rules, load_benchmark
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
 from harness.runs.observations import Ceiling, Observations

@@ -12,6 +12,7 @@ import msgspec
 from harness.base.errors import InputError, TokenrigError
 from harness.base.findings import Finding
 from harness.config.settings import MAX_QPS, MIN_QPS
+from harness.data.checkpoint import Checkpoint
 from harness.data.workload import Workload
 from harness.loadgen.supervise import Trace, run_test
 from harness.replicas.pool import ReplicaPool
@@ -97,6 +98,7 @@ class Session:
             self._view.test_starting(spec, qps, self._expected_rate(plan, qps) * plan.time_scale)
             with self._view.activity("Running"):
                 reason = run_test(pool, spec, workload, plan.settings.dispatch, folder, trace, watch)
+            record = record.updated(findings=[*pool.findings, *record.findings])
             if trace.profiling:
                 trace.profile = pool.profile()
             if reason is not None:
@@ -204,11 +206,11 @@ def _first_record(plan: RunPlan) -> RunRecord:
         settings=without_secrets(settings.model_dump(mode="json")),
         loadgen=describe_loadgen(plan, settings.qps),
         dataset=DatasetRecord.model_validate(dataset, from_attributes=True) if dataset else None,
-        checkpoint=checkpoint
-        and CheckpointRecord(
-            **dict(facts_of(checkpoint, plan.benchmark)),
-            fingerprint=checkpoint.fingerprint,
-            files_sha256=checkpoint.files_sha256,
-        ),
+        checkpoint=_checkpoint_record(checkpoint, plan) if checkpoint else None,
         versions=versions(),
     )
+
+
+def _checkpoint_record(checkpoint: Checkpoint, plan: RunPlan) -> CheckpointRecord:
+    facts = dict(facts_of(checkpoint, plan.benchmark))
+    return CheckpointRecord(**facts, fingerprint=checkpoint.fingerprint, files_sha256=checkpoint.files_sha256)

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from harness.base.console import print_findings
 from harness.base.findings import Finding
-from harness.logs.verdict import Figures
+from harness.logs.figures import Figures
 from harness.rules.rounds import LatencyLimits
 from harness.rules.standing import print_calmly
 from harness.runs.observations import Ceiling, print_observations
