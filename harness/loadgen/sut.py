@@ -1,6 +1,7 @@
 """The system under test: queries from LoadGen out to the replicas, and their tokens back."""
 
 import array
+import contextlib
 import os
 import time
 from collections import deque
@@ -110,9 +111,14 @@ class Sut:
                 self._sockets[replica].send(messages.encode(messages.Work(self._config.test, requests)))
 
     def _receive(self, replica: int) -> None:
-        reply = messages.decode_reply(self._sockets[replica].recv())
-        if isinstance(reply, messages.Events) and reply.test == self._config.test:
-            self._settle(replica, reply.events)
+        """All that waits is settled together, so that a SUT which falls behind gets cheaper and catches up."""
+        events: list[Event] = []
+        with contextlib.suppress(zmq.Again):
+            while len(events) < _REQUESTS_A_MESSAGE:
+                reply = messages.decode_reply(self._sockets[replica].recv(zmq.NOBLOCK))
+                if isinstance(reply, messages.Events) and reply.test == self._config.test:
+                    events += reply.events
+        self._settle(replica, events)
 
     def _settle(self, replica: int, events: list[Event]) -> None:
         """The replica's ledger has seen to it that each first token comes once, and before its answer."""

@@ -15,7 +15,7 @@ JUDGED = (*JUDGED_ROUGE, "tokens_per_sample")
 
 _LENGTH_BAND = (0.9, 1.1)
 # As strict as the official checker, so that a file which it would not understand is not understood here.
-_FIGURE = re.compile(r"'(rouge\w+)':\s+'?(\d+(?:\.\d+)?)|'(\w+)':\s(\d+(?:\.\d+)?)", re.ASCII)
+_FIGURE = re.compile(r"'(rouge\w+)':\s+'?(\d+(?:\.\d+)?)|'([\w-]+)':\s(\d+(?:\.\d+)?)", re.ASCII)
 _HASH = re.compile(r"^hash=(\w+)$", re.MULTILINE)
 
 
