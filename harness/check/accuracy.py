@@ -1,4 +1,4 @@
-"""Check the evidence of accuracy and of TEST06 that a folder holds."""
+"""Check the evidence of accuracy and of compliance that a folder holds."""
 
 import hashlib
 import math
@@ -15,6 +15,9 @@ from harness.logs.test06 import REPORT_FILE, check_report, verify_test06
 from harness.rules.benchmarks import Benchmark, Target
 from harness.rules.floors import ACCURACY_FILE, AccuracyFile, missed_floors, parse_accuracy_file
 
+# Of the compliance tests whose logs only their own scripts can judge.
+_REPORTS = {"TEST07": REPORT_FILE, "TEST09": "verify_output_len.txt"}
+
 
 def check_accuracy_file(
     inspection: Inspection, folder: Path, benchmark: Benchmark, target: Target | None, samples: int
@@ -26,16 +29,16 @@ def check_accuracy_file(
         return None
     file = parse_accuracy_file(text)
     figures = file.figures
-    if lacking := [name for name in (*benchmark.accuracy.judged, "gen_num") if name not in figures]:
+    if lacking := [name for name in benchmark.accuracy.judged if name not in figures]:
         inspection.error(
             "accuracy-file",
             f"{path} has no {', '.join(lacking)} that the official checker can read. It needs single quotes and plain "
-            "numbers, as in {'rouge1': 44.5321, ...}; `tokenrig score` writes them.",
+            "numbers, as in {'rougeL': 12.3456, ...}; `tokenrig score` writes them.",
         )
         return None
-    if figures["gen_num"] != samples or not samples:
-        inspection.error("accuracy-coverage", f"{path} scores {figures['gen_num']:,.0f} samples of {samples:,}.")
-    elif "gen_tok_len" in figures and not math.isclose(
+    if (scored := figures.get("gen_num", figures.get("num-samples", samples))) != samples or not samples:
+        inspection.error("accuracy-coverage", f"{path} scores {scored:,.0f} samples of {samples:,}.")
+    elif {"gen_tok_len", "tokens_per_sample"} <= set(figures) and not math.isclose(
         figures["gen_tok_len"] / samples, figures["tokens_per_sample"], abs_tol=0.051
     ):
         inspection.error("accuracy-file", f"{path}: tokens_per_sample is not gen_tok_len over gen_num. Was it edited?")
@@ -78,12 +81,13 @@ def check_whole_log(inspection: Inspection, folder: Path, samples: int, file: Ac
             inspection.error("accuracy-file", message)
 
 
-def is_truncated(log: Path) -> bool:
-    return log.is_file() and log.stat().st_size <= MAX_TRUNCATED_BYTES and b"..." in log.read_bytes()
-
-
-def check_test06_folder(inspection: Inspection, folder: Path, offline: bool, eos_ids: Collection[int]) -> None:
-    """The official checker believes the report. Here the log must bear it out."""
+def check_compliance(inspection: Inspection, folder: Path, offline: bool, eos_ids: Collection[int]) -> None:
+    """`folder` is a test's. The official checker believes its report; here TEST06's log must bear that out."""
+    if name := _REPORTS.get(folder.resolve().name):
+        text = inspection.read(folder / name, read_text, "compliance")
+        if text is not None and "TEST PASS" not in text:
+            inspection.error("compliance", f"{folder / name} does not say TEST PASS. Run {folder.name} again.")
+        return
     findings = inspection.read(folder / REPORT_FILE, lambda path: check_report(path, offline=offline), "test06-report")
     inspection.add(findings or [])
     verify = partial(verify_test06, offline=offline, eos_ids=eos_ids)

@@ -1,33 +1,35 @@
 """Judge one test's folder of LoadGen logs, ours or anyone's."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from harness.base.files import read_json_object, read_text
+from harness.base.files import read_text
 from harness.base.findings import Finding, has_errors
 from harness.check import accuracy
 from harness.check.inspection import Inspection
+from harness.check.recognition import benchmark_of, logged_scenario, not_judged, place_of
+from harness.logs.accuracy_log import is_truncated
 from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog, read_detail_log
-from harness.logs.figures import Figures
+from harness.logs.figures import Figures, read_figures
 from harness.logs.test06 import REPORT_FILE
 from harness.logs.verdict import judge
-from harness.rules.benchmarks import Rules, Target, load_rules
-from harness.rules.fields import says_simulated
+from harness.rules.benchmarks import Benchmark, Rules, Target, load_benchmark
 from harness.rules.floors import ACCURACY_FILE
-from harness.rules.layout import scenario_of, target_of
+from harness.rules.layout import AnyScenario, limits_of, target_of
 from harness.rules.rounds import LatencyLimits, Mode, Scenario
+from harness.runs.eligibility import bars_of
 from harness.runs.record import RUN_FILE, RunRecord, read_record
 
 
 @dataclass(frozen=True)
 class LogCheck:
-    scenario: Scenario
+    scenario: AnyScenario
     mode: Mode
     findings: list[Finding]
-    figures: Figures = field(default_factory=Figures)
-    # None for a TEST06 folder, which holds no seeds.
-    round: str | None = None
+    figures: Figures
+    # None for a benchmark that is not known, which is neither passed nor failed.
+    rules: Rules | None = None
     limits: LatencyLimits | None = None
     # From run.json; None for another harness's run.
     kind: str | None = None
@@ -35,42 +37,65 @@ class LogCheck:
     barred: bool = False
 
     @property
-    def passed(self) -> bool:
-        return not has_errors(self.findings)
+    def judged(self) -> bool:
+        return self.rules is not None
+
+    @property
+    def benchmark(self) -> str | None:
+        return self.rules.benchmark.name if self.rules else None
+
+    @property
+    def round(self) -> str | None:
+        """None too for a compliance test's folder in a tree, which holds no seeds."""
+        return self.rules.round.name if self.rules and (self.mode != "test06" or self.figures.target_qps) else None
+
+    @property
+    def passed(self) -> bool | None:
+        return not has_errors(self.findings) if self.judged else None
 
     @property
     def submittable(self) -> bool:
-        return self.passed and not self.barred
+        return bool(self.passed) and not self.barred
 
 
 def holds_one_test(folder: Path) -> bool:
     return any((folder / name).exists() for name in (DETAIL_LOG, SUMMARY_LOG, RUN_FILE, REPORT_FILE))
 
 
-def check_log_folder(folder: Path, round_name: str | None = None, scenario: Scenario | None = None) -> LogCheck:
-    """The round and the scenario are recognised, unless given."""
+def check_log_folder(
+    folder: Path, round_name: str | None = None, scenario: Scenario | None = None, benchmark: Benchmark | None = None
+) -> LogCheck:
+    """The round, the scenario and the benchmark are recognised, unless given."""
     if (folder / RUN_FILE).exists():
-        return _check_own(folder, read_record(folder), round_name, scenario)
-    inspection = Inspection()
-    benchmark, named = _place_in_a_tree(folder)
-    if simulated := _is_in_a_mock_tree(folder):
+        return _check_own(folder, read_record(folder), round_name, scenario, benchmark)
+    inspection, place = Inspection(), place_of(folder)
+    if place.simulated:
         inspection.warning("simulated", f"{folder} is part of a mock submission: its figures are simulated.")
-    if (folder / REPORT_FILE).exists() and not (folder / DETAIL_LOG).exists():
-        scenario = scenario or named or ("offline" if "Skipped" in read_text(folder / REPORT_FILE) else "server")
-        accuracy.check_test06_folder(inspection, folder, scenario == "offline", load_rules().benchmark.eos_ids)
-        return LogCheck(scenario, "test06", inspection.findings, barred=simulated)
+    is_report = (folder / REPORT_FILE).exists() and not (folder / DETAIL_LOG).exists()
+    log = None if is_report else read_detail_log(folder / DETAIL_LOG)
+    benchmark = benchmark or benchmark_of(folder, place, log) or (None if log or place.name else load_benchmark())
+    rules = None
+    if benchmark is not None:
+        logged = log.round.name if log and log.round else ""
+        rules = benchmark.in_round(round_name or (logged if logged in benchmark.rounds else max(benchmark.rounds)))
+    if log is None:
+        ran = scenario or place.scenario or ("offline" if "Skipped" in read_text(folder / REPORT_FILE) else "server")
+        mode: Mode = "test06"
+    else:
+        ran, mode = scenario or place.scenario or logged_scenario(log, rules), log.mode
+    if rules is None:
+        return LogCheck(ran, mode, [not_judged(folder)], read_figures(log) if log else Figures())
 
-    log = read_detail_log(folder / DETAIL_LOG)
-    rules = load_rules(round_name or (log.round.name if log.round else None))
-    scenario = scenario or named or _logged_scenario(log, rules)
-    mode = "accuracy" if benchmark and folder.resolve().name == "accuracy" else log.mode
-    limits, eos_ids = rules.limits_for(scenario), rules.benchmark.eos_ids
-    figures = check_logs(inspection, log, mode, limits, held_to=(rules, scenario), eos_ids=eos_ids)
-    if log.is_accuracy:
-        is_open = folder.resolve().parts[-7:-6] == ("open",)
-        target = None if is_open else target_of(benchmark or "99.9")
+    limits, eos_ids, figures = limits_of(rules, ran), rules.benchmark.eos_ids, Figures()
+    if log is None:
+        accuracy.check_compliance(inspection, folder, ran == "offline", eos_ids)
+    else:
+        wanted = "accuracy" if place.name and folder.resolve().name == "accuracy" else mode
+        figures = check_logs(inspection, log, wanted, limits, held_to=(rules, ran), eos_ids=eos_ids)
+    if mode == "accuracy":
+        target = None if place.is_open else target_of(place.name or rules.benchmark.folders[-1])
         _check_answers(inspection, folder, rules, target, min(figures.sample_count or 0, 10**7))
-    return LogCheck(scenario, log.mode, inspection.findings, figures, rules.round.name, limits, barred=simulated)
+    return LogCheck(ran, mode, inspection.findings, figures, rules, limits, barred=place.simulated)
 
 
 def check_logs(inspection: Inspection, log: DetailLog, mode: Mode, limits: LatencyLimits | None, **how: Any) -> Figures:
@@ -86,26 +111,39 @@ def check_logs(inspection: Inspection, log: DetailLog, mode: Mode, limits: Laten
     return verdict.figures if verdict else Figures()
 
 
-def _check_own(folder: Path, record: RunRecord, round_name: str | None, scenario: Scenario | None) -> LogCheck:
+def _check_own(
+    folder: Path, record: RunRecord, round_name: str | None, scenario: Scenario | None, benchmark: Benchmark | None
+) -> LogCheck:
     """The logs are judged afresh, as the kind of run that run.json says they are."""
     inspection, figures = Inspection(), Figures()
-    rules, scenario = record.rules.benchmark.in_round(round_name or record.round), scenario or record.scenario
-    limits = record.limits if scenario == record.scenario else rules.limits_for(scenario)
-    as_it_ran = (rules.round.name, scenario) == (record.round, record.scenario)
+    benchmark, scenario = (
+        benchmark or record.own_benchmark or load_benchmark(record.benchmark),
+        scenario or record.scenario,
+    )
+    rules, bars = benchmark.in_round(round_name or record.round), bars_of(record)
+    as_it_ran = (rules.round.name, benchmark.name, scenario) == (record.round, record.benchmark, record.scenario)
+    limits = (
+        record.limits
+        if (benchmark.name, scenario) == (record.benchmark, record.scenario)
+        else rules.limits_for(scenario)
+    )
     if record.status != "finished":
         inspection.error("unfinished", f"{folder / RUN_FILE}: the run did not finish; its status is {record.status}.")
     elif log := inspection.read(folder / DETAIL_LOG, read_detail_log, "damaged-log"):
-        held_to = (rules, scenario) if record.kind == "full" or not as_it_ran else None
-        how = {"trial": record.short, "time_scale": record.time_scale, "eos_ids": record.eos_ids}
+        held_to = (rules, scenario) if record.kind == "full" or not (bars and as_it_ran) else None
+        how = {
+            "trial": record.short and bool(bars),
+            "time_scale": record.time_scale,
+            "eos_ids": record.eos_ids or benchmark.eos_ids,
+        }
         figures = check_logs(inspection, log, record.mode, limits, held_to=held_to, **how)
         if record.mode == log.mode == "accuracy":
             target = rules.benchmark.targets[-1] if record.kind == "full" else None
             _check_answers(inspection, folder, rules, target, record.figures.sample_count or 0)
     # What only the run itself could see. A folder that has moved gives the rest again under its new name.
     judged = {finding.rule for finding in inspection.findings}
-    inspection.add(finding for finding in record.findings if finding.rule not in judged)
-    barred = not record.submittable
-    return LogCheck(scenario, record.mode, inspection.findings, figures, rules.round.name, limits, record.kind, barred)
+    inspection.add(finding for finding in (*record.findings, *bars) if finding.rule not in judged)
+    return LogCheck(scenario, record.mode, inspection.findings, figures, rules, limits, record.kind, bool(bars))
 
 
 def _check_answers(inspection: Inspection, folder: Path, rules: Rules, target: Target | None, samples: int) -> None:
@@ -115,34 +153,10 @@ def _check_answers(inspection: Inspection, folder: Path, rules: Rules, target: T
     else:
         message = f"{folder} has no {ACCURACY_FILE} yet. `tokenrig score` judges the answers."
         inspection.add([Finding.info("not-scored", message)])
-    if accuracy.is_truncated(folder / ACCURACY_LOG) and not (folder / RUN_FILE).exists():
+    if is_truncated(folder / ACCURACY_LOG) and not (folder / RUN_FILE).exists():
         accuracy.check_truncated_log(inspection, folder, file)
     else:
         accuracy.check_whole_log(inspection, folder, samples, file)
-
-
-def _logged_scenario(log: DetailLog, rules: Rules) -> Scenario:
-    if log.is_offline:
-        return "offline"
-    limits = rules.benchmark.limits.get("interactive")
-    asked_ns = [log.number(f"requested_server_{name}_latency") for name in ("ttft", "tpot")]
-    return "interactive" if limits and asked_ns == [limits.ttft_ms * 1e6, limits.tpot_ms * 1e6] else "server"
-
-
-def _place_in_a_tree(folder: Path) -> tuple[str | None, Scenario | None]:
-    """The benchmark and the scenario, if the folder's name and its parents' are those of a submission."""
-    match folder.resolve().parts:
-        case [*_, benchmark, scenario, "performance", "run_1"] | [*_, benchmark, scenario, "accuracy" | "TEST06"]:
-            return (benchmark if "-99" in benchmark else None), scenario_of(benchmark, scenario)
-    return None, None
-
-
-def _is_in_a_mock_tree(folder: Path) -> bool:
-    for system in folder.resolve().parents:
-        path = system.parent.parent / "systems" / f"{system.name}.json"
-        if path.is_file():
-            return says_simulated(Inspection().read(path, read_json_object, "") or {})
-    return False
 
 
 def _naming(path: Path, finding: Finding) -> Finding:

@@ -18,28 +18,34 @@ from harness.rules.fields import (
     says_simulated,
     wrong_values,
 )
-from harness.rules.layout import Slot
-from harness.rules.rounds import Scenario
+from harness.rules.layout import AnyScenario, Slot
 
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
-def check_system(inspection: Inspection, slot: Slot, division: str) -> None:
+def check_system(inspection: Inspection, slot: Slot, division: str) -> bool:
+    """Returns whether it is simulated."""
     path = slot.system_json
     system = read_json(inspection, path, "system-description")
     if system is None:
-        return
-    problems = _lacking(system, list(SYSTEM_FIELDS), SYSTEM_NOTE_FIELDS) + wrong_values(system)
+        return False
+    problems = _lacking(system, list(SYSTEM_FIELDS), SYSTEM_NOTE_FIELDS) + wrong_values(
+        system, slot.rules.benchmark.system_type
+    )
     for name, folder in (("submitter", slot.submitter_folder.resolve().name), ("division", division)):
         if system.get(name) and str(system[name]).lower() != folder.lower():
             problems.append(f"{name} is {system[name]!r:.40}, but its folder is {folder}")
     if problems:
         inspection.error("system-description", f"{path}: {'; '.join(problems)}.")
     if says_simulated(system):
-        inspection.warning("simulated", f"{path} says that the system is simulated. Its results must not be submitted.")
+        message = f"{path} says that the system is simulated. Its results must not be submitted."
+        inspection.warning("simulated", f"{message} {system.get('sw_notes', '')!s:.400}".strip())
+    return says_simulated(system)
 
 
-def check_measurements(inspection: Inspection, slot: Slot, scenario: Scenario, figures: Figures, closed: bool) -> None:
+def check_measurements(
+    inspection: Inspection, slot: Slot, scenario: AnyScenario, figures: Figures, closed: bool
+) -> None:
     for name in slot.rules.round.measurement_files:
         inspection.has(slot.measurements / name)
     if not slot.source.is_dir() or not any(path.is_file() for path in slot.source.rglob("*")):
@@ -57,11 +63,20 @@ def check_measurements(inspection: Inspection, slot: Slot, scenario: Scenario, f
         inspection.error("measurements", f"{path}: {'; '.join(problems)}.")
     if closed and says_retrained(measurements):
         inspection.error("measurements", f"{path} says that the model was retrained, which only the open division may.")
-    if "quant" in str(measurements.get("weight_transformations")).lower() and not any(
-        "calibration" in file.name.lower() for pattern in ("*", "*/*") for file in slot.submitter_folder.glob(pattern)
-    ):
-        notes = slot.submitter_folder / "documentation" / "calibration.md"
-        inspection.warning("calibration-notes", f"{notes} is missing, and the rules ask how weights were quantized.")
+    notes = slot.submitter_folder / "documentation"
+    if "quant" in str(measurements.get("weight_transformations")).lower() and not _has_notes(slot, "calibration"):
+        message = f"{notes / 'calibration.md'} is missing, and the rules ask how weights were quantized."
+        inspection.warning("calibration-notes", message)
+    if slot.rules.benchmark.system_type == "datacenter" and not _has_notes(slot, "bandwidth"):
+        inspection.warning(
+            "bandwidth-notes",
+            f"{notes / 'bandwidth.md'} is owed: the rules ask for the network cards, their path to the accelerators, "
+            "and evidence that it carries the results' traffic. `submit` writes it from the field `bandwidth`.",
+        )
+
+
+def _has_notes(slot: Slot, subject: str) -> bool:
+    return any(subject in file.name.lower() for pattern in ("*", "*/*") for file in slot.submitter_folder.glob(pattern))
 
 
 def read_json(inspection: Inspection, path: Path, rule: str) -> dict[str, Any] | None:
@@ -84,10 +99,10 @@ def _lacking(content: dict[str, Any], required: list[str], present: tuple[str, .
     return problems
 
 
-def _check_user_conf(inspection: Inspection, slot: Slot, scenario: Scenario, figures: Figures) -> None:
+def _check_user_conf(inspection: Inspection, slot: Slot, scenario: AnyScenario, figures: Figures) -> None:
     """A rate may also be set in code, so a difference is a warning."""
     path = slot.measurements / "user.conf"
-    if not path.is_file() or figures.target_qps is None:
+    if not path.is_file() or figures.target_qps is None or scenario == "singlestream":
         return
     try:
         settings = read_user_conf(path, scenario, slot.rules)

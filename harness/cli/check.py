@@ -1,8 +1,9 @@
 """`tokenrig check`."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from rich.console import Console
@@ -27,7 +28,11 @@ def check(
     scenario: Annotated[
         ScenarioName | None, typer.Option(case_sensitive=False, help="Whose limits apply to a log folder.")
     ] = None,
+    benchmark: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="Whose rules apply, where folders and logs do not tell.")
+    ] = None,
     official_checker: OfficialChecker = None,
+    why: options.Why = False,
     as_json: options.Json = False,
 ) -> None:
     """Judge a log folder or a submission tree, ours or anyone's."""
@@ -35,6 +40,7 @@ def check(
     from harness.check.log_folder import check_log_folder, holds_one_test
     from harness.check.official import find_official_checker, run_official_checker
     from harness.check.tree import check_tree
+    from harness.rules.benchmarks import load_benchmark
 
     path = path.expanduser()
     if not path.exists():
@@ -42,18 +48,28 @@ def check(
     if not path.is_dir() and not (path.name.startswith(("mlperf_log_", "run.json")) and holds_one_test(path.parent)):
         raise InputError(f"{path} is a file. Name a folder of LoadGen's logs, or a submission tree.")
     folder = path if path.is_dir() else path.parent
+    given = load_benchmark(benchmark) if benchmark else None
     if holds_one_test(folder):
         if official_checker is not None:
             raise InputError(f"The official checker takes a submission tree, and {folder} is one test's folder.")
-        log = check_log_folder(folder, round_name, scenario.value if scenario else None)
-        result = {name: getattr(log, name) for name in ("scenario", "mode", "kind", "round", "passed", "submittable")}
-        result |= {**asdict(log.figures), "findings": log.findings}
-        finish(result, lambda console: display.print_log_check(console, log), as_json=as_json, passed=log.passed)
+        log = check_log_folder(folder, round_name, scenario.value if scenario else None, given)
+
+        def show_log(console: Console) -> None:
+            display.print_log_check(console, log, why=why)
+            if not log.judged:
+                options.print_next(console, "check", folder, "--benchmark", "NAME")
+            elif any(finding.rule == "not-scored" for finding in log.findings) and log.passed:
+                options.print_next(console, "score", folder)
+            elif log.figures.sample_count:
+                options.print_next(console, "report", folder, *["--benchmark", benchmark] * bool(benchmark))
+
+        names = ("benchmark", "scenario", "mode", "kind", "round", "passed", "submittable", "findings")
+        _finish({name: getattr(log, name) for name in names} | asdict(log.figures), show_log, as_json)
 
     if scenario is not None:
         raise InputError("--scenario is for a log folder. In a tree, each folder's name gives its scenario.")
     script = official_checker and find_official_checker(official_checker)
-    tree = check_tree(folder, round_name)
+    tree = check_tree(folder, round_name, given)
     if script is not None:
         official = [found for root, name in tree.rounds.items() for found in run_official_checker(script, root, name)]
         tree = replace(tree, findings=tree.findings + official)
@@ -62,17 +78,42 @@ def check(
         display.print_results(console, tree)
         print_findings(console, tree.findings)
         errors = sum(finding.severity == "error" for finding in tree.findings)
+        unknown = sum(finding.rule == "other-benchmark" for finding in tree.findings)
+        counts = f"{len(tree.results)} result(s), {errors} error(s)" + f", {unknown} folder(s) not judged" * bool(
+            unknown
+        )
         mock = ", simulated and not submittable" if tree.passed and not tree.submittable else ""
-        display.print_verdict(console, tree.passed, f"{folder}: {len(tree.results)} result(s), {errors} error(s){mock}")
+        display.print_verdict(console, tree.passed, f"{folder}: {counts}{mock}")
+        print_after_tree(console, folder, tree.passed, official=script is not None)
 
     standing = {"passed": tree.passed, "submittable": tree.submittable, "findings": tree.findings}
-    finish({**standing, "results": results_as_json(tree)}, show, as_json=as_json, passed=tree.passed)
+    _finish({**standing, "results": results_as_json(tree)}, show, as_json)
+
+
+def print_after_tree(console: Console, folder: Path, passed: bool | None, *, official: bool) -> None:
+    if passed is None:
+        options.print_next(console, "check", folder, "--benchmark", "NAME")
+    elif passed and official:
+        options.print_next(console, "report", folder)
+    else:
+        options.print_next(console, "check", folder, *["--official-checker", "path/to/inference"] * passed)
 
 
 def results_as_json(tree: "TreeCheck") -> list[dict[str, Any]]:
     """Each result's figures have the keys that `run` gives them."""
-    names = ("division", "submitter", "system", "benchmark", "scenario", "accuracy")
+    names = ("division", "submitter", "system", "benchmark", "scenario", "accuracy", "folder")
     return [
-        {**asdict(result.figures), **{name: getattr(result, name) for name in names}, "round": result.rules.round.name}
+        asdict(result.figures)
+        | {name: getattr(result, name) for name in names}
+        | {"model": result.rules.benchmark.name, "round": result.rules.round.name}
         for result in tree.results
     ]
+
+
+def _finish(result: dict[str, Any], show: Callable[[Console], None], as_json: bool) -> NoReturn:
+    """What was not judged has the status of a path with nothing to check, so that no script takes it for a pass."""
+    try:
+        finish(result, show, as_json=as_json, passed=bool(result["passed"]))
+    finally:
+        if result["passed"] is None:
+            raise SystemExit(InputError.exit_status)

@@ -20,6 +20,7 @@ MAX_LOG_BYTES = 2 << 30
 MAX_TRUNCATED_BYTES = 10 << 10
 TRUNCATION_MARK = "\n\n...\n\n"
 _KEPT_BYTES = 4096
+_WHOLE_ENTRY = re.compile(r"\{[^{}.]*\}")
 
 Ids = NDArray[np.signedinteger]
 
@@ -40,9 +41,16 @@ class Answer:
     token_count: int | None
 
 
-def read_answers(path: Path) -> list[Answer]:
-    """In the order of the log. Raises InputError for a damaged one."""
-    entries = _read_entries(path)
+def is_truncated(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size <= MAX_TRUNCATED_BYTES and TRUNCATION_MARK in read_text(path)
+
+
+def read_answers(path: Path, *, of_both_ends: bool = False) -> list[Answer]:
+    """In the order of the log. Raises InputError for a damaged one, and for a truncated one unless its ends will do."""
+    text = read_text(path, MAX_LOG_BYTES)
+    if of_both_ends and is_truncated(path) and text.rstrip().endswith("]"):
+        text = f"[{','.join(_WHOLE_ENTRY.findall(text))}]"
+    entries = _read_entries(text, path)
     dtype = "<i8" if _has_wide_ids(entries) else "<i4"
 
     def ids(text: str) -> Ids:
@@ -93,8 +101,7 @@ def truncated(path: Path) -> tuple[bytes, str]:
         return head + TRUNCATION_MARK.encode() + file.read(), sha256
 
 
-def _read_entries(path: Path) -> list[_Entry]:
-    text = read_text(path, MAX_LOG_BYTES)
+def _read_entries(text: str, path: Path) -> list[_Entry]:
     try:
         return msgspec.json.decode(text, type=list[_Entry])
     except (msgspec.DecodeError, RecursionError) as error:

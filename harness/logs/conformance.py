@@ -4,10 +4,13 @@ from harness.base.findings import Finding
 from harness.logs.detail_log import DetailLog
 from harness.logs.figures import read_figures
 from harness.rules.benchmarks import Rules
-from harness.rules.rounds import Scenario
+from harness.rules.layout import AnyScenario, limits_of
+
+_LOGGED_SCENARIOS = {"offline": "Offline", "singlestream": "SingleStream"}
+_DATASET_SIZE = "qsl_reported_total_count"
 
 
-def rule_breaches(log: DetailLog, rules: Rules, scenario: Scenario) -> list[Finding]:
+def rule_breaches(log: DetailLog, rules: Rules, scenario: AnyScenario) -> list[Finding]:
     """An error for each effective setting that bars a performance or accuracy log from a submission."""
     round_, benchmark, findings = rules.round, rules.benchmark, []
 
@@ -20,13 +23,16 @@ def rule_breaches(log: DetailLog, rules: Rules, scenario: Scenario) -> list[Find
     def expect_equal(rule: str, key: str, wanted: object) -> None:
         expect(rule, log.values.get(key) == wanted, key, wanted)
 
-    expect_equal("scenario", "effective_scenario", "Offline" if scenario == "offline" else "Server")
-    expect_equal("dataset-size", "qsl_reported_total_count", benchmark.sample_count)
+    expect_equal("scenario", "effective_scenario", _LOGGED_SCENARIOS.get(scenario, "Server"))
     if log.is_accuracy:
-        if "effective_accuracy_sample_count" in log.values:
-            expect_equal("dataset-size", "effective_accuracy_sample_count", benchmark.sample_count)
+        key = "effective_accuracy_sample_count"
+        if key not in log.values or benchmark.accuracy_sample_count is None:
+            expect_equal("dataset-size", _DATASET_SIZE, benchmark.accuracy_sample_count or benchmark.sample_count)
+        if key in log.values:
+            expect_equal("dataset-size", key, benchmark.accuracy_sample_count or benchmark.sample_count)
         return findings
 
+    expect_equal("dataset-size", _DATASET_SIZE, benchmark.sample_count)
     if log.seeds != round_.seeds:
         whose = f"round {log.round.name}" if log.round else "no known round"
         findings.append(Finding.error("seeds", f"{log.path} has the seeds of {whose}, not of {round_.name}."))
@@ -44,7 +50,7 @@ def rule_breaches(log: DetailLog, rules: Rules, scenario: Scenario) -> list[Find
     key = "effective_min_duration_ms"
     expect("min-duration", (log.number(key) or 0) >= round_.min_duration_ms, key, f"{round_.min_duration_ms} or more")
 
-    limits = benchmark.limits.get(scenario)
+    limits = limits_of(rules, scenario)
     if limits is not None:
         expect_equal("percentile", "effective_target_latency_percentile", 0.99)
         for name, limit_ms in (("ttft", limits.ttft_ms), ("tpot", limits.tpot_ms)):

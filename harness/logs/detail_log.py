@@ -56,6 +56,15 @@ class DetailLog:
         return self.values.get("effective_scenario") == "Offline"
 
     @property
+    def is_single_stream(self) -> bool:
+        return self.values.get("effective_scenario") == "SingleStream"
+
+    @property
+    def times(self) -> str | None:
+        """When the test began and ended, to the millisecond, by which a copy is known."""
+        return f"{self.values['power_begin']} {self.values.get('power_end')}" if "power_begin" in self.values else None
+
+    @property
     def is_accuracy(self) -> bool:
         return self.values.get("effective_test_mode") == "AccuracyOnly"
 

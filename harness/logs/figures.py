@@ -1,7 +1,7 @@
 """The figures of one test, from its detail log."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.logs.detail_log import DetailLog
 
@@ -22,6 +22,8 @@ class Figures:
     target_qps: float | None = None
     sample_count: int | None = None
     duration_s: float | None = None
+    # SingleStream's score.
+    latency_p90_ms: float | None = None
 
 
 def read_figures(log: DetailLog, time_scale: float = 1) -> Figures:
@@ -31,7 +33,7 @@ def read_figures(log: DetailLog, time_scale: float = 1) -> Figures:
 
     target_qps = scaled("effective_target_qps", 1 / time_scale)
     if log.is_accuracy:
-        count = log.number("qsl_reported_total_count")
+        count = log.number("effective_accuracy_sample_count") or log.number("qsl_reported_total_count")
         return Figures(target_qps=target_qps, sample_count=round(count) if count else None)
     if log.is_offline:
         samples_per_second = scaled("result_samples_per_second", 1 / time_scale)
@@ -44,7 +46,7 @@ def read_figures(log: DetailLog, time_scale: float = 1) -> Figures:
             duration_s=duration_s,
         )
     count = log.number("result_query_count")
-    return Figures(
+    figures = Figures(
         tokens_per_second=scaled("result_completed_tokens_per_second", 1 / time_scale),
         samples_per_second=scaled("result_completed_samples_per_sec", 1 / time_scale),
         ttft_p99_ms=scaled(_P99_KEYS["ttft"], time_scale / 1e6),
@@ -53,6 +55,14 @@ def read_figures(log: DetailLog, time_scale: float = 1) -> Figures:
         sample_count=round(count) if count else None,
         duration_s=scaled("generated_query_duration", time_scale / 1e9),
     )
+    if not log.is_single_stream:
+        return figures
+    rate, latency_ms = (
+        log.number("result_qps_with_loadgen_overhead"),
+        scaled("result_90.00_percentile_latency_ns", 1e-6),
+    )
+    duration_s = count / rate if count and rate else None
+    return replace(figures, samples_per_second=rate, target_qps=None, duration_s=duration_s, latency_p90_ms=latency_ms)
 
 
 def _offline_sample_count(log: DetailLog, measured: float) -> int | None:

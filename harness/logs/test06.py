@@ -10,13 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from harness.base.files import read_text
-from harness.base.findings import Finding
-from harness.logs.accuracy_log import Answer, read_answers
+from harness.base.findings import Finding, has_errors
+from harness.logs.accuracy_log import Answer, is_truncated, read_answers
 
 REPORT_FILE = "verify_accuracy.txt"
 
 # LoadGen aims at 100 logged answers, and picks them at random when it issues more.
 _MIN_ANSWERS = 50
+# Where a harness ends its first-token report with an EOS. MLCommons accepts that.
+_EARLY_EOS_INDEX = 1
 _FIRST_TOKEN, _EOS, _LENGTH = "First token", "EOS", "Sample length"
 
 
@@ -30,15 +32,17 @@ class Verification:
     def report(self) -> str:
         """The text of verify_accuracy.txt."""
         lines = "".join(f"{name} check pass: {outcome}\n" for name, outcome in self.outcomes.items())
-        return f"{lines}TEST06 verification {'failed' if self.findings else 'complete'}\n"
+        return f"{lines}TEST06 verification {'failed' if has_errors(self.findings) else 'complete'}\n"
 
 
 def verify_test06(path: Path, *, offline: bool, eos_ids: Collection[int]) -> Verification:
     """`path` is the test's accuracy log. Raises InputError for a damaged one."""
-    answers = read_answers(path)
-    findings = []
+    answers, findings = read_answers(path, of_both_ends=True), []
     has_evidence = len(answers) >= _MIN_ANSWERS
-    if not has_evidence:
+    if is_truncated(path):
+        message = f"{path} is cut to its two ends, so only {len(answers)} answer(s) were verified. Hand it in whole."
+        findings.append(Finding.warning("test06-truncated", message))
+    elif not has_evidence:
         message = (
             f"{path} holds {len(answers)} answer(s) where TEST06 logs about 100, so it proves nothing. "
             "Run the test again, with its audit.config."
@@ -55,8 +59,19 @@ def verify_test06(path: Path, *, offline: bool, eos_ids: Collection[int]) -> Ver
     def begins_as_reported(answer: Answer) -> bool:
         return answer.first_ids.size > 0 and np.array_equal(answer.ids[: answer.first_ids.size], answer.first_ids)
 
+    def eos_places(answer: Answer) -> list[int]:
+        return [int(place) for place in np.flatnonzero(np.isin(answer.ids, list(eos_ids)))]
+
     def stops_at_eos(answer: Answer) -> bool:
-        return not np.isin(answer.ids[:-1], list(eos_ids)).any()
+        return eos_places(answer) in ([], [answer.ids.size - 1], [_EARLY_EOS_INDEX])
+
+    if early := [answer for answer in answers if answer.ids.size > 2 and eos_places(answer) == [_EARLY_EOS_INDEX]]:
+        share = len(early) / (sum(answer.ids.size for answer in answers) - len(early))
+        message = (
+            f"{path}: {len(early)} of {len(answers)} answers have their one EOS after the first token, not at the end. "
+            f"It is counted, which raises the token count, and the score, by {share:.2%}."
+        )
+        findings.append(Finding.warning("test06-early-eos", message))
 
     def is_as_long_as_reported(answer: Answer) -> bool:
         return 0 < answer.ids.size == answer.token_count

@@ -15,7 +15,8 @@ from harness.logs.figures import read_figures
 from harness.logs.performance import performance_findings
 from harness.logs.test06 import verify_test06
 from harness.rules.benchmarks import Rules
-from harness.rules.rounds import LatencyLimits, Scenario
+from harness.rules.layout import AnyScenario
+from harness.rules.rounds import LatencyLimits
 
 _SUMMARY_RESULT = re.compile(r"^Result is\s*:\s*(\w+)", re.MULTILINE)
 _SUMMARY_SCORE = re.compile(r"^(?:Completed tokens|Tokens) per second\s*:\s*(\d+\.?\d*(?:e\+\d\d)?)", re.MULTILINE)
@@ -37,7 +38,7 @@ def judge(
     log: DetailLog,
     limits: LatencyLimits | None = None,
     *,
-    held_to: tuple[Rules, Scenario] | None = None,
+    held_to: tuple[Rules, AnyScenario] | None = None,
     trial: bool = False,
     time_scale: float = 1,
     eos_ids: Collection[int] | None = None,
@@ -79,7 +80,7 @@ def _summary_findings(log: DetailLog) -> list[Finding]:
         return []
     text = read_text(path)
     result, score = _SUMMARY_RESULT.search(text), _SUMMARY_SCORE.search(text)
-    logged, validity = log.number(log.score_key), log.values.get("result_validity")
+    logged, validity = None if log.is_single_stream else log.number(log.score_key), log.values.get("result_validity")
     # The detail log keeps six digits, and the summary two decimals.
     same_score = logged is None or (score and math.isclose(float(score[1]), logged, rel_tol=1e-5, abs_tol=0.01))
     if same_score and result is not None and result[1] == validity:

@@ -56,17 +56,16 @@ MEASUREMENT_FIELDS = {
 SIMULATED_MARK = "SIMULATED:"
 
 _STATUSES = ("available", "preview", "rdi")
-_SYSTEM_TYPES = ("datacenter", "datacenter,edge", "edge,datacenter")
 
 
-def wrong_values(system: Mapping[str, Any]) -> list[str]:
+def wrong_values(system: Mapping[str, Any], needed_type: str = "datacenter") -> list[str]:
     """What the official checker would refuse in fields that are filled in."""
     problems = []
     status, system_type = system.get("status"), system.get("system_type")
     if status and str(status).lower() not in _STATUSES:
         problems.append(f"status is {status!r:.40}, and must be one of {', '.join(_STATUSES)}")
-    if system_type and system_type not in _SYSTEM_TYPES:
-        problems.append(f"system_type is {system_type!r:.40}, and this benchmark needs 'datacenter'")
+    if system_type and system_type not in (needed_type, "datacenter,edge", "edge,datacenter"):
+        problems.append(f"system_type is {system_type!r:.40}, and this benchmark needs {needed_type!r}")
     # The official checker multiplies them, and stops on anything else.
     problems += [
         f"{name} is {system[name]!r:.40}, and must be a whole number"

@@ -6,8 +6,10 @@ from typing import Literal
 
 from harness.base.errors import InputError
 from harness.rules.benchmarks import Rules, Target
-from harness.rules.rounds import Scenario
+from harness.rules.rounds import LatencyLimits, Scenario
 
+# Edge systems have SingleStream, which tokenrig judges and does not run.
+AnyScenario = Scenario | Literal["singlestream"]
 Division = Literal["closed", "open"]
 DIVISIONS = ("closed", "open", "network")
 MODEL_MAPPING_FILE = "model_mapping.json"
@@ -37,8 +39,16 @@ class Slot:
         return self.results / "accuracy"
 
     @property
+    def compliance(self) -> Path:
+        return self._under("compliance" if self.rules.round.layout == "A" else "results")
+
+    @property
     def test06(self) -> Path:
-        return self._under("compliance" if self.rules.round.layout == "A" else "results") / "TEST06"
+        return self.compliance / "TEST06"
+
+    @property
+    def test06_logs(self) -> Path:
+        return self.test06 / "performance" / "run_1"
 
     @property
     def measurements(self) -> Path:
@@ -68,24 +78,19 @@ def has_interactive_benchmark(rules: Rules) -> bool:
     return any("interactive" in name for name in rules.benchmark.folders)
 
 
-def has_interactive_folder(rules: Rules) -> bool:
-    return "interactive" in rules.benchmark.limits and not has_interactive_benchmark(rules)
-
-
-def benchmark_name(rules: Rules, target: Target) -> str:
-    name = f"{rules.benchmark.name}-{target}"
-    if name not in rules.benchmark.folders:
-        raise InputError(
-            f"Round {rules.round.name} has no {target}% target, only {', '.join(rules.benchmark.folders)}."
-        )
-    return name
+def benchmark_name(rules: Rules, target: Target, *, interactive: bool = False) -> str:
+    folders = rules.benchmark.folders
+    for name in folders:
+        if target_of(name) == target and ("interactive" in name) == interactive:
+            return name
+    raise InputError(f"Round {rules.round.name} has no {target}% target, only {', '.join(folders)}.")
 
 
 def target_of(benchmark: str) -> Target:
     return "99.9" if benchmark.endswith("99.9") else "99"
 
 
-def scenario_of(benchmark: str, folder: str) -> Scenario | None:
+def scenario_of(benchmark: str, folder: str) -> AnyScenario | None:
     """Whose limits apply in a folder. LoadGen's logs say Server for Interactive too."""
     match folder.lower():
         case "offline":
@@ -94,7 +99,13 @@ def scenario_of(benchmark: str, folder: str) -> Scenario | None:
             return "interactive" if "interactive" in benchmark else "server"
         case "interactive":
             return "interactive"
+        case "singlestream":
+            return "singlestream"
     return None
+
+
+def limits_of(rules: Rules, scenario: AnyScenario) -> LatencyLimits | None:
+    return None if scenario == "singlestream" else rules.limits_for(scenario)
 
 
 def placements(rules: Rules, target: Target, scenarios: list[Scenario]) -> list[tuple[Scenario, str, str]]:
@@ -102,7 +113,7 @@ def placements(rules: Rules, target: Target, scenarios: list[Scenario]) -> list[
     benchmark = benchmark_name(rules, target)
     if not has_interactive_benchmark(rules) or "interactive" not in scenarios:
         return [(scenario, benchmark, scenario.title()) for scenario in scenarios]
-    interactive = f"{rules.benchmark.name}-interactive-{target}"
+    interactive = benchmark_name(rules, target, interactive=True)
     places: list[tuple[Scenario, str, str]] = [("interactive", interactive, "Server")]
     if "offline" in scenarios:
         places.append(("offline", interactive, "Offline"))
@@ -111,8 +122,15 @@ def placements(rules: Rules, target: Target, scenarios: list[Scenario]) -> list[
     return places
 
 
+def scenario_folders(rules: Rules) -> list[tuple[str, ...]]:
+    """The closed division needs one of each group."""
+    if rules.benchmark.system_type == "edge":
+        return [("Offline",), ("SingleStream",)]
+    has_folder = "interactive" in rules.benchmark.limits and not has_interactive_benchmark(rules)
+    return [("Offline",), ("Server", "Interactive") if has_folder else ("Server",)]
+
+
 def missing_scenarios(rules: Rules, folders: set[str]) -> list[str]:
     """What a closed-division benchmark with these scenario folders still needs."""
     present = {folder.lower() for folder in folders}
-    online = ["server", "interactive"] if has_interactive_folder(rules) else ["server"]
-    return [" or ".join(map(str.title, group)) for group in (["offline"], online) if present.isdisjoint(group)]
+    return [" or ".join(group) for group in scenario_folders(rules) if present.isdisjoint(map(str.lower, group))]

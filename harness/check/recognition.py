@@ -1,0 +1,78 @@
+"""Tell whose rules apply, from a folder's name, its place in a tree, or what LoadGen logged."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.base.files import read_json_object
+from harness.base.findings import Finding
+from harness.check.inspection import Inspection
+from harness.logs.detail_log import DetailLog
+from harness.rules.benchmarks import Benchmark, Rules, all_benchmarks
+from harness.rules.fields import says_simulated
+from harness.rules.layout import MODEL_MAPPING_FILE, AnyScenario, scenario_of
+
+
+@dataclass(frozen=True)
+class Place:
+    """What the folders above one test's say of it."""
+
+    # The benchmark's folder, or what the open division maps that to. None outside a tree.
+    name: str | None = None
+    scenario: AnyScenario | None = None
+    is_open: bool = False
+    simulated: bool = False
+
+
+def place_of(folder: Path) -> Place:
+    parts = folder.resolve().parts
+    match parts:
+        case [*above, name, scenario, "performance", "run_1"] | [*above, name, scenario, "accuracy" | "TEST06"]:
+            pass
+        case _:
+            return Place()
+    if above[-2:-1] not in (["results"], ["compliance"]):
+        return Place(name if benchmark_named(name) else None, scenario_of(name, scenario))
+    submitter = Path(*above[:-2])
+    name = str(_read(submitter / MODEL_MAPPING_FILE).get(name, name))
+    system = _read(submitter / "systems" / f"{above[-1]}.json")
+    return Place(name, scenario_of(name, scenario), submitter.parent.name == "open", says_simulated(system))
+
+
+def benchmark_named(name: str) -> Benchmark | None:
+    """In any spelling, and with anything around it: `llama3_1-405b_pruned` is Llama-3.1-405B's."""
+    found = [benchmark for benchmark in all_benchmarks() if _letters(benchmark.name) in _letters(name)]
+    return max(found, key=lambda benchmark: len(benchmark.name), default=None)
+
+
+def benchmark_of(folder: Path, place: Place, log: DetailLog | None) -> Benchmark | None:
+    """A log does not name its benchmark, but no two have datasets of one size."""
+    if place.name is not None:
+        return benchmark_named(place.name)
+    count = log and log.number("qsl_reported_total_count")
+    sized = (each for each in all_benchmarks() if count and count in (each.sample_count, each.accuracy_sample_count))
+    named = filter(None, map(benchmark_named, reversed(folder.resolve().parts[-4:])))
+    return next(sized, None) or next(named, None)
+
+
+def logged_scenario(log: DetailLog, rules: Rules | None) -> AnyScenario:
+    """Interactive is logged as Server, and shows only in the limits that LoadGen was given."""
+    limits = rules and rules.benchmark.limits.get("interactive")
+    asked_ns = [log.number(f"requested_server_{name}_latency") for name in ("ttft", "tpot")]
+    if limits and asked_ns == [limits.ttft_ms * 1e6, limits.tpot_ms * 1e6]:
+        return "interactive"
+    return scenario_of("", str(log.values.get("effective_scenario"))) or "server"
+
+
+def not_judged(folder: Path) -> Finding:
+    message = f"{folder} is of no benchmark that tokenrig knows, so it was not judged. If it is, give --benchmark."
+    return Finding.info("other-benchmark", message)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return Inspection().read(path, read_json_object, "") or {}
