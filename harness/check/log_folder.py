@@ -8,7 +8,7 @@ from harness.base.files import read_text
 from harness.base.findings import Finding, has_errors
 from harness.check import accuracy
 from harness.check.inspection import Inspection
-from harness.check.recognition import benchmark_of, logged_scenario, not_judged, place_of
+from harness.check.recognition import benchmark_of, guess_benchmark, logged_scenario, not_judged, place_of
 from harness.logs.accuracy_log import is_truncated
 from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG, DetailLog, read_detail_log
 from harness.logs.figures import Figures, read_figures
@@ -73,7 +73,10 @@ def check_log_folder(
         inspection.warning("simulated", f"{folder} is part of a mock submission: its figures are simulated.")
     is_report = (folder / REPORT_FILE).exists() and not (folder / DETAIL_LOG).exists()
     log = None if is_report else read_detail_log(folder / DETAIL_LOG)
-    benchmark = benchmark or benchmark_of(folder, place, log) or (None if log or place.name else load_benchmark())
+    benchmark = benchmark or benchmark_of(folder, place, log)
+    if benchmark is None and place.name is None and (benchmark := guess_benchmark(log)):
+        message = f"{folder} does not tell its benchmark, and was taken for {benchmark.name}. For another: --benchmark."
+        inspection.add([Finding.info("benchmark", message)])
     rules = None
     if benchmark is not None:
         logged = log.round.name if log and log.round else ""

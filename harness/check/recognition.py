@@ -9,9 +9,10 @@ from harness.base.files import read_json_object
 from harness.base.findings import Finding
 from harness.check.inspection import Inspection
 from harness.logs.detail_log import DetailLog
-from harness.rules.benchmarks import Benchmark, Rules, all_benchmarks
+from harness.rules.benchmarks import Benchmark, Rules, all_benchmarks, load_benchmark
 from harness.rules.fields import says_simulated
 from harness.rules.layout import MODEL_MAPPING_FILE, AnyScenario, scenario_of
+from harness.rules.rounds import LatencyLimits, load_round
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,22 @@ def benchmark_of(folder: Path, place: Place, log: DetailLog | None) -> Benchmark
     return next(sized, None) or next(named, None)
 
 
+def guess_benchmark(log: DetailLog | None) -> Benchmark | None:
+    """For what has no dataset size to go by: a TEST06 report, or an LLM's trial, which no benchmark's rules pass."""
+    default = load_benchmark()
+    if log is None:
+        return default
+    is_short = (log.number("effective_min_duration_ms") or 0) < load_round(max(default.rounds)).min_duration_ms
+    if not (is_short and log.values.get("requested_use_token_latencies")):
+        return None
+    alike = (each for each in (default, *all_benchmarks()) if any(_was_given(log, one) for one in each.limits.values()))
+    return next(alike, default)
+
+
 def logged_scenario(log: DetailLog, rules: Rules | None) -> AnyScenario:
     """Interactive is logged as Server, and shows only in the limits that LoadGen was given."""
     limits = rules and rules.benchmark.limits.get("interactive")
-    asked_ns = [log.number(f"requested_server_{name}_latency") for name in ("ttft", "tpot")]
-    if limits and asked_ns == [limits.ttft_ms * 1e6, limits.tpot_ms * 1e6]:
+    if limits and _was_given(log, limits):
         return "interactive"
     return scenario_of("", str(log.values.get("effective_scenario"))) or "server"
 
@@ -68,6 +80,11 @@ def logged_scenario(log: DetailLog, rules: Rules | None) -> AnyScenario:
 def not_judged(folder: Path) -> Finding:
     message = f"{folder} is of no benchmark that tokenrig knows, so it was not judged. If it is, give --benchmark."
     return Finding.info("other-benchmark", message)
+
+
+def _was_given(log: DetailLog, limits: LatencyLimits) -> bool:
+    asked_ns = [log.number(f"requested_server_{name}_latency") for name in ("ttft", "tpot")]
+    return asked_ns == [limits.ttft_ms * 1e6, limits.tpot_ms * 1e6]
 
 
 def _letters(name: str) -> str:

@@ -1,9 +1,8 @@
 """`tokenrig check`."""
 
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
@@ -64,7 +63,8 @@ def check(
                 options.print_next(console, "report", folder, *["--benchmark", benchmark] * bool(benchmark))
 
         names = ("benchmark", "scenario", "mode", "kind", "round", "passed", "submittable", "findings")
-        _finish({name: getattr(log, name) for name in names} | asdict(log.figures), show_log, as_json)
+        result = {name: getattr(log, name) for name in names} | asdict(log.figures)
+        finish(result, show_log, as_json=as_json, passed=log.passed)
 
     if scenario is not None:
         raise InputError("--scenario is for a log folder. In a tree, each folder's name gives its scenario.")
@@ -87,7 +87,7 @@ def check(
         print_after_tree(console, folder, tree.passed, official=script is not None)
 
     standing = {"passed": tree.passed, "submittable": tree.submittable, "findings": tree.findings}
-    _finish({**standing, "results": results_as_json(tree)}, show, as_json)
+    finish({**standing, "results": results_as_json(tree)}, show, as_json=as_json, passed=tree.passed)
 
 
 def print_after_tree(console: Console, folder: Path, passed: bool | None, *, official: bool) -> None:
@@ -108,12 +108,3 @@ def results_as_json(tree: "TreeCheck") -> list[dict[str, Any]]:
         | {"model": result.rules.benchmark.name, "round": result.rules.round.name}
         for result in tree.results
     ]
-
-
-def _finish(result: dict[str, Any], show: Callable[[Console], None], as_json: bool) -> NoReturn:
-    """What was not judged has the status of a path with nothing to check, so that no script takes it for a pass."""
-    try:
-        finish(result, show, as_json=as_json, passed=bool(result["passed"]))
-    finally:
-        if result["passed"] is None:
-            raise SystemExit(InputError.exit_status)

@@ -10,8 +10,7 @@ from harness.base.files import read_text
 from harness.base.findings import Finding, has_errors
 from harness.logs.conformance import rule_breaches
 from harness.logs.detail_log import ACCURACY_LOG, SUMMARY_LOG, DetailLog
-from harness.logs.figures import Figures as Figures
-from harness.logs.figures import read_figures
+from harness.logs.figures import Figures, read_figures
 from harness.logs.performance import performance_findings
 from harness.logs.test06 import verify_test06
 from harness.rules.benchmarks import Rules

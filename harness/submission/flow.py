@@ -145,7 +145,7 @@ class _Flow:
         with self._view.activity(f"Scoring {run.record.scenario.title()}"):
             score = score_run(read_answered_run(run.folder, sources), run.record.rules, self._request.target)
         self._view.console.print(", ".join(f"{name} {value}" for name, value in score.figures.items()))
-        self._scores[run.record.scenario] = score.figures
+        self._scores[run.record.scenario] = score.printed
         closed = self._request.division == "closed"
         return [finding for finding in score.findings if closed and finding.rule in FLOOR_RULES]
 
