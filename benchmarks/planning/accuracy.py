@@ -1,21 +1,22 @@
-"""Hold the planner against published MLPerf Inference results for Llama-2-70B, and print a Markdown table.
+"""Hold the planner against published MLPerf Inference results and print a Markdown table.
 
-Usage: plan_accuracy.py [--fit]
+Usage: python -m benchmarks.planning.accuracy [--fit]
 --fit prints the efficiencies for configs/gpus/, each fitted to one published system.
 """
 
 import statistics
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 
-from harness.data.lengths import openorca_lengths
-from harness.planning.capacity import plan_machine
-from harness.planning.gpu import Gpu, load_gpu
+from harness.data.lengths import draw_lengths
+from harness.planning.capacity import MachinePlan, plan_machine
+from harness.planning.gpu import load_gpu
 from harness.planning.layout import Layout
-from harness.planning.shape import load_shape
+from harness.planning.shape import Dtype, load_shape
 from harness.planning.traffic import Traffic
-from harness.rules.rounds import DEFAULT_ROUND, load_round
+from harness.rules.benchmarks import DEFAULT_BENCHMARK, load_rules
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Published:
     gpus: int
     scores: tuple[float | None, ...]
     fitted: bool = False
+    dtype: Dtype = "fp8"
+    benchmark: str = DEFAULT_BENCHMARK
 
 
 PUBLISHED = [
@@ -50,11 +53,18 @@ PUBLISHED = [
     Published("v5.1", "Dell 8x H200", "h200", 8, (35316.7, 33244.3, 21915.6), fitted=True),
     Published("v5.1", "Nebius 8x H200", "h200", 8, (34812.1, 34029.4, 23079.9)),
     Published("v6.0", "Dell 8x H200 NVL", "h200", 8, (32004, 29084.9, 16343.8)),
+    Published("v5.1", "AMD 8x MI355X, MXFP4, open", "mi355x", 8, (93046,), dtype="mxfp4"),
+    Published("v6.1", "AMD 8x MI355X, MXFP4", "mi355x", 8, (106517, 103275, 73191.5), fitted=True, dtype="mxfp4"),
+    Published("v5.1", "HPE 8x H200, 8B", "h200", 8, (66036.8, 64914.6, 53475.2), benchmark="llama3.1-8b"),
+    Published("v5.1", "Nebius 8x H200, 405B", "h200", 8, (552.749, 295.36, 202.78), benchmark="llama3.1-405b"),
 ]
-RULES = load_round(DEFAULT_ROUND)
-SHAPE = load_shape(RULES.model)
-LENGTHS = openorca_lengths(RULES.sample_count)
-TRAFFIC = Traffic.of(LENGTHS.prompt_tokens, LENGTHS.answer_tokens)
+
+
+@cache
+def traffic_of(name: str) -> Traffic:
+    benchmark = load_rules(None, name).benchmark
+    lengths = draw_lengths(benchmark, benchmark.sample_count)
+    return Traffic.of(lengths.prompt_tokens, lengths.answer_tokens)
 
 
 @dataclass(frozen=True)
@@ -70,27 +80,38 @@ class Row:
         return self.estimate / self.score - 1
 
 
-def predict(result: Published, gpu: Gpu | None = None) -> list[Row]:
-    """With the layout that `tokenrig plan` chooses, whatever the submitter ran."""
-    layout = Layout(SHAPE, gpu or load_gpu(result.gpu), "fp8", "fp8")
-    plan = plan_machine(RULES.model, layout, result.gpus, TRAFFIC, RULES)
+def predict(result: Published) -> list[Row]:
+    """With the layout that `tokenrig plan` chooses, whatever the submitter ran; for 405B, each scenario's best."""
+    plan = _plan(result)
+    candidates = plan.ranking if result.benchmark == "llama3.1-405b" else [plan.chosen]
     rows = []
     for (scenario, limits), score in zip(plan.scenarios.items(), result.scores, strict=False):
         if score is not None:
-            rates = plan.chosen.ceiling(limits), plan.chosen.estimate(limits)
-            rows.append(Row(result, scenario, score, *(rate.tokens_per_second if rate else 0 for rate in rates)))
+            ceiling = max(rate.tokens_per_second for each in candidates if (rate := each.ceiling(limits)))
+            estimates = [rate.tokens_per_second for each in candidates if (rate := each.estimate(limits))]
+            rows.append(Row(result, scenario, score, ceiling, max(estimates, default=0)))
     return rows
+
+
+def _plan(result: Published) -> MachinePlan:
+    name = result.benchmark
+    layout = Layout(load_shape(name), load_gpu(result.gpu), result.dtype, "fp8")
+    return plan_machine(name, layout, result.gpus, traffic_of(name), load_rules(None, name))
 
 
 def fit(result: Published) -> dict[str, float]:
     """Least squares of the relative errors, over a grid."""
-    gpu = load_gpu(result.gpu)
+    gpu, plan = load_gpu(result.gpu), _plan(result)
+    chosen = plan.chosen
 
     def misfit(values: dict[str, float]) -> float:
         tried = gpu.model_copy(update={"efficiency": gpu.efficiency.model_copy(update=values)})
-        return sum(row.error**2 for row in predict(result, tried))
+        forecast = replace(chosen, layout=replace(chosen.layout, gpu=tried))
+        rates = (forecast.estimate(limits) for limits in plan.scenarios.values())
+        pairs = zip(rates, result.scores, strict=True)
+        return sum(((rate.tokens_per_second if rate else 0) / score - 1) ** 2 for rate, score in pairs)
 
-    grid = product((percent / 100 for percent in range(25, 80)), (0, 0.25, 0.5, 0.75, 1), range(0, 250, 10))
+    grid = product((percent / 100 for percent in range(20, 80)), (0, 0.25, 0.5, 0.75, 1), range(0, 250, 10))
     names = ("compute", "overlap", "overhead_us_per_layer")
     return min((dict(zip(names, point, strict=True)) for point in grid), key=misfit)
 
@@ -110,7 +131,8 @@ def print_table() -> None:
     for label, chosen in {
         "all": unseen,
         "v5.0 and later": [row for row in unseen if row.result.round != "v4.1"],
-        "of those, on GPUs with no fit of their own": [
+        "Llama 3.1, with Llama 2's fit": [row for row in unseen if row.result.benchmark != DEFAULT_BENCHMARK],
+        "v5.0 and later, on GPUs with no fit of their own": [
             row for row in unseen if row.result.round != "v4.1" and row.result.gpu in ("h100", "mi325x")
         ],
     }.items():

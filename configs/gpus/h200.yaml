@@ -5,6 +5,8 @@ memory_mib: 143771
 memory_tb_s: 4.8
 fp16_tflops: 989
 fp8_tflops: 1979
+# The best rates seen at 700 W.
+measured: {fp8_tflops: 1341, memory_tb_s: 4.24}
 link_gb_s: 450
 topology: switch
 # Fitted by benchmarks/planning/accuracy.py to Dell's v5.1 results on this GPU, with TensorRT-LLM.

@@ -5,8 +5,9 @@ memory_mib: 294896
 memory_tb_s: 8.0
 fp16_tflops: 2516
 fp8_tflops: 5033
+fp4_tflops: 10066
 link_gb_s: 538
 topology: mesh
 base_system: mi300x_x1
-# The MI300X's. Published results on this GPU are in MXFP4, so none can check them.
-efficiency: {compute: 0.35, overlap: 0, overhead_us_per_layer: 80}
+# Fitted by benchmarks/planning/accuracy.py to AMD's v6.1 results on this GPU, in MXFP4. None checks them in FP8.
+efficiency: {compute: 0.39, overlap: 1, overhead_us_per_layer: 130}

@@ -1,6 +1,8 @@
 """`tokenrig plan`."""
 
+from contextlib import suppress
 from enum import StrEnum
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +15,7 @@ from harness.cli.output import finish
 
 if TYPE_CHECKING:
     from harness.planning.traffic import Traffic
+    from harness.rules.benchmarks import Benchmark, Rules
 
 _MAX_GPUS = 1024
 _MAX_TOKENS = 10_000_000
@@ -26,6 +29,7 @@ class DtypeName(StrEnum):
     fp16 = "fp16"
     fp8 = "fp8"
     int4 = "int4"
+    mxfp4 = "mxfp4"
 
 
 class KvDtypeName(StrEnum):
@@ -34,19 +38,23 @@ class KvDtypeName(StrEnum):
 
 
 def plan(
-    model: Shape = "llama2-70b",
+    benchmark: options.Benchmark = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE", show_default="the benchmark's", help="A built-in model, or a config.json."),
+    ] = None,
     gpu: Annotated[str, typer.Option(metavar="NAME|FILE", help="A built-in GPU or a datasheet.")] = "mi300x",
     gpus: Annotated[int, typer.Option(min=1, max=_MAX_GPUS, help="How many.")] = 1,
     dtype: Annotated[
         DtypeName | None, typer.Option(case_sensitive=False, help="Of the weights; fp8 where the GPU has it.")
     ] = None,
     kv_dtype: Annotated[
-        KvDtypeName | None, typer.Option(case_sensitive=False, help="Of the KV cache; fp8 with fp8 weights.")
+        KvDtypeName | None, typer.Option(case_sensitive=False, help="Of the KV cache; fp8 with fp8 or mxfp4 weights.")
     ] = None,
     tensor_parallel: Annotated[int | None, typer.Option(help="GPUs a replica, in place of the best.")] = None,
-    gpu_memory_utilization: Annotated[float | None, typer.Option(show_default="0.96", help="As in vLLM.")] = None,
+    gpu_memory_utilization: Annotated[float | None, typer.Option(help="As in vLLM, which sizes it if unset.")] = None,
     lengths: Annotated[
-        Path | None, typer.Option(help="A CSV of prompt_tokens and generated_tokens, in place of OpenORCA's.")
+        Path | None, typer.Option(help="A CSV of prompt_tokens and generated_tokens, in place of the benchmark's.")
     ] = None,
     prompt_tokens: Annotated[int | None, typer.Option(min=1, max=_MAX_TOKENS, help="Of every prompt.")] = None,
     answer_tokens: Annotated[int | None, typer.Option(min=2, max=_MAX_TOKENS, help="Of every answer.")] = None,
@@ -63,31 +71,31 @@ def plan(
     from harness.planning.collectives import read_collectives
     from harness.planning.display import print_machine_plan
     from harness.planning.gpu import load_gpu
-    from harness.planning.layout import DEFAULT_MEMORY_UTILIZATION, Layout
+    from harness.planning.layout import Layout
     from harness.planning.shape import Dtype, KvDtype, load_shape
     from harness.planning.system_file import system_settings, write_system
-    from harness.rules.rounds import DEFAULT_ROUND, load_round
 
-    utilization = DEFAULT_MEMORY_UTILIZATION if gpu_memory_utilization is None else gpu_memory_utilization
-    if not 0 < utilization <= 1:
+    utilization = _memory_utilization() if gpu_memory_utilization is None else gpu_memory_utilization
+    if utilization is not None and not 0 < utilization <= 1:
         raise InputError(f"--gpu-memory-utilization is {utilization:g}; it must be above 0 and at most 1.")
     if simulated and out is None:
         raise InputError("--simulated says what kind of system file to write, so it needs --out.")
-    sheet, rules = load_gpu(gpu), load_round(round_name or DEFAULT_ROUND)
+    sheet, rules = load_gpu(gpu), _rules(round_name, benchmark, model)
+    model = model or rules.benchmark.runner.model.shape
     weights: Dtype = dtype.value if dtype else "fp8" if sheet.fp8_tflops else "fp16"
-    cache: KvDtype = kv_dtype.value if kv_dtype else "fp8" if weights == "fp8" else "fp16"
+    cache: KvDtype = kv_dtype.value if kv_dtype else "fp8" if weights in ("fp8", "mxfp4") else "fp16"
     machine = plan_machine(
         model,
         Layout(load_shape(model), sheet, weights, cache, memory_utilization=utilization),
         gpus,
-        _traffic(lengths, prompt_tokens, answer_tokens, rules.sample_count),
+        _traffic(lengths, prompt_tokens, answer_tokens, rules.benchmark),
         rules,
         tensor_parallel,
         read_collectives(collectives) if collectives else None,
     )
     written = None
     if out is not None and machine.chosen.fits:
-        written = write_system(system_settings(machine, gpu, simulated=simulated), out).absolute()
+        written = write_system(system_settings(machine, gpu, benchmark, simulated=simulated), out).absolute()
 
     def show(console: Console) -> None:
         print_machine_plan(console, machine)
@@ -97,11 +105,34 @@ def plan(
     finish({**machine.describe(), "system_file": written}, show, as_json=as_json, passed=machine.chosen.fits)
 
 
-def _traffic(lengths: Path | None, prompt_tokens: int | None, answer_tokens: int | None, rows: int) -> "Traffic":
-    from harness.data.lengths import openorca_lengths, read_lengths
+def _memory_utilization() -> float | None:
+    """Before 0.34, vLLM does not size its cache by measurement, and by default leaves 8% of the memory idle."""
+    with suppress(metadata.PackageNotFoundError):
+        if tuple(map(int, metadata.version("vllm").split(".")[:2])) < (0, 34):
+            return 0.96
+    return None
+
+
+def _rules(round_name: str | None, benchmark: str | None, model: str | None) -> "Rules":
+    """A model that has a benchmark's shape stands for that benchmark, if the round has it."""
+    from harness.planning.shape import load_shape
+    from harness.rules.benchmarks import all_benchmarks, load_rules
+
+    if benchmark is None and model is not None:
+        shape, named = load_shape(model), load_rules(round_name).round.name
+        for each in all_benchmarks():
+            if each.run and load_shape(each.run.model.shape).parameters == shape.parameters:
+                benchmark = each.name if round_name is None or named in each.rounds else None
+    return load_rules(round_name, benchmark)
+
+
+def _traffic(
+    lengths: Path | None, prompt_tokens: int | None, answer_tokens: int | None, benchmark: "Benchmark"
+) -> "Traffic":
+    from harness.data.lengths import draw_lengths, read_lengths
     from harness.planning.traffic import Traffic
 
-    table = read_lengths(lengths.expanduser()) if lengths else openorca_lengths(rows)
+    table = read_lengths(lengths.expanduser()) if lengths else draw_lengths(benchmark, benchmark.sample_count)
     return Traffic.of(
         [prompt_tokens] * len(table) if prompt_tokens else table.prompt_tokens,
         [answer_tokens] * len(table) if answer_tokens else table.answer_tokens,

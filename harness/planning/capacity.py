@@ -11,9 +11,11 @@ from harness.planning.forecast import Forecast, Rate
 from harness.planning.layout import Layout
 from harness.planning.shape import BYTES_PER_VALUE, LLAMA_STYLE_TYPES
 from harness.planning.traffic import Traffic
-from harness.rules.rounds import LatencyLimits, Round, Scenario
+from harness.rules.benchmarks import Rules
+from harness.rules.rounds import LatencyLimits, Scenario
 
 _CONTEXTS = (1_000, 4_000, 16_000, 64_000, 128_000, 200_000)
+_CLEARLY_BETTER = 1.25
 _GIB = 1 << 30
 
 
@@ -31,7 +33,7 @@ class AttentionShare:
 class MachinePlan:
     model: str
     gpus: int
-    rules: Round
+    rules: Rules
     # Best first. Where none fits, the one that comes nearest is first.
     ranking: list[Forecast]
     chosen: Forecast
@@ -39,7 +41,7 @@ class MachinePlan:
 
     @property
     def scenarios(self) -> dict[Scenario, LatencyLimits | None]:
-        return {"offline": None, **self.rules.limits}
+        return {"offline": None, **self.rules.benchmark.limits}
 
     @property
     def ttft_floor(self) -> roofline.Duration:
@@ -62,11 +64,13 @@ class MachinePlan:
         chosen, layout = self.chosen, self.chosen.layout
         shape = layout.shape
         return {
+            "benchmark": self.rules.benchmark.name,
             "model": self.model,
             "gpu": layout.gpu.name,
             "gpus": self.gpus,
             "dtype": layout.dtype,
             "kv_dtype": layout.kv_dtype,
+            "ceiling_basis": layout.gpu.basis(layout.dtype),
             "parameters": shape.parameters,
             "weight_bytes": shape.weight_bytes(layout.dtype),
             "weight_bytes_by_dtype": {dtype: shape.weight_bytes(dtype) for dtype in BYTES_PER_VALUE},
@@ -105,7 +109,7 @@ def plan_machine(
     one_gpu: Layout,
     gpus: int,
     traffic: Traffic,
-    rules: Round,
+    rules: Rules,
     tensor_parallel: int | None = None,
     collectives: CollectivesReport | None = None,
 ) -> MachinePlan:
@@ -124,7 +128,7 @@ def plan_machine(
         ranking.append(Forecast(layout, _replica_count(gpus, per_host, size), traffic, layout.kv_tokens))
     ranking.sort(key=lambda each: (_tokens_per_second(each.estimate()), each.layout.kv_room_bytes), reverse=True)
     chosen = next(each for each in ranking if tensor_parallel in (None, each.layout.tensor_parallel))
-    findings = _fit_findings(model, chosen, gpus) + _caveats(model, chosen)
+    findings = _fit_findings(model, chosen, gpus) + _caveats(model, chosen) + _better_layouts(chosen, ranking, rules)
     if collectives is not None:
         findings += _collectives_findings(collectives, ranking)
     return MachinePlan(model, gpus, rules, ranking, chosen, findings)
@@ -148,10 +152,21 @@ def _fit_findings(model: str, chosen: Forecast, gpus: int) -> list[Finding]:
     short_bytes = context_tokens * layout.gpu_kv_bytes_per_token - layout.kv_room_bytes
     message = (
         f"{model} in {layout.dtype} does not fit {layout.tensor_parallel} x {layout.gpu.name} at "
-        f"{layout.memory_utilization:g} of its memory: with one sequence of {context_tokens:,} tokens, each GPU is "
+        f"{layout.memory_share:g} of its memory: with one sequence of {context_tokens:,} tokens, each GPU is "
         f"{short_bytes / _GIB:,.1f} GiB short. Try more --gpus or a smaller --dtype."
     )
     return [Finding.error("does-not-fit", message)]
+
+
+def _better_layouts(chosen: Forecast, ranking: list[Forecast], rules: Rules) -> list[Finding]:
+    """More GPUs a replica lose throughput and gain latency, which a scenario's limits may need more."""
+    findings = []
+    for scenario, limits in rules.benchmark.limits.items():
+        rate, size = max((_tokens_per_second(each.estimate(limits)), each.layout.tensor_parallel) for each in ranking)
+        if rate > _CLEARLY_BETTER * _tokens_per_second(chosen.estimate(limits)):
+            message = f"For {scenario.title()}, --tensor-parallel {size} is better, at about {rate:,.0f} tokens/s."
+            findings.append(Finding.info("better-layout", message))
+    return findings
 
 
 def _caveats(model: str, chosen: Forecast) -> list[Finding]:
@@ -160,9 +175,9 @@ def _caveats(model: str, chosen: Forecast) -> list[Finding]:
     if shape.model_type not in LLAMA_STYLE_TYPES:
         message = f"{model} has model_type {shape.model_type}. It is counted as a Llama, which it may not be."
         findings.append(Finding.warning("architecture", message))
-    if gpu.fp8_tflops is None and layout.dtype == "fp8":
-        message = f"{gpu.name} has no FP8 arithmetic. The weights are counted at 8 bits and computed at 16."
-        findings.append(Finding.warning("no-fp8", message))
+    if not gpu.computes_in(layout.dtype):
+        message = f"{gpu.name} has no {layout.dtype.upper()} arithmetic. The weights are widened to 16 bits for it."
+        findings.append(Finding.warning(f"no-{layout.dtype}", message))
     if chosen.traffic.max_context_tokens > (shape.max_position_embeddings or float("inf")):
         message = (
             f"A sequence may reach {chosen.traffic.max_context_tokens:,} tokens, but the context of {model} ends "

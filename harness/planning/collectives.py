@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from harness.base.files import read_json_object
 from harness.base.findings import Finding
 from harness.base.schema import Strict, validate
-from harness.data.checkpoint import read_json_object
 from harness.planning.layout import AllReduceCost
 
 COLLECTIVES_FILE = "collectives.json"

@@ -18,8 +18,9 @@ def print_machine_plan(console: Console, plan: MachinePlan) -> None:
     verdict = "fits" if chosen.fits else "does not fit"
     console.print(f"{plan.model} in {layout.dtype} {verdict} {plan.gpus} x {layout.gpu.name}", style="bold")
     console.print(
+        f"{plan.rules.benchmark.title}'s limits. "
         f"Mean prompt {traffic.mean_prompt_tokens:,.0f} tokens, mean answer {traffic.mean_answer_tokens:,.0f}. "
-        "Every figure is worked out from the datasheet; nothing was run."
+        f"Every figure is worked out from the {layout.gpu.basis(layout.dtype)}; nothing was run."
     )
     _print_memory(console, plan)
     if chosen.fits:
@@ -54,7 +55,7 @@ def _print_memory(console: Console, plan: MachinePlan) -> None:
     )
     if chosen.fits:
         console.print(
-            f"  Holds     {chosen.kv_tokens:,} tokens at {layout.memory_utilization:g} of memory: "
+            f"  Holds     {chosen.kv_tokens:,} tokens at {layout.memory_share:g} of memory: "
             f"{chosen.sequences:,} sequences at their mean length, "
             f"{chosen.kv_tokens // chosen.traffic.max_context_tokens:,} at the longest"
         )
@@ -66,7 +67,7 @@ def _print_rates(console: Console, plan: MachinePlan) -> None:
     for scenario, limits in plan.scenarios.items():
         ceiling, estimate = chosen.ceiling(limits), chosen.estimate(limits)
         cells = [_tokens(ceiling), _bound(ceiling.step) if ceiling else "latency limits", _tokens(estimate)]
-        cells += [f"{estimate.queries_per_second:,.1f}", f"{chosen.max_num_seqs(limits):,}"] if estimate else ["-", "-"]
+        cells += [f"{estimate.queries_per_second:,.2f}", f"{chosen.max_num_seqs(limits):,}"] if estimate else ["-", "-"]
         rows.append([scenario.title() + (f" ({limits.ttft_ms:g}/{limits.tpot_ms:g} ms)" if limits else ""), *cells])
     print_table(console, f"Tokens/s of {chosen.replicas} replica(s), prefill included", rows)
     prompt = f"{chosen.traffic.p99_prompt_tokens:,}-token prompt"

@@ -1,6 +1,6 @@
 """What one layout gives on a whole machine: its ceiling, and an estimate for each scenario."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from harness.planning import roofline
@@ -12,7 +12,7 @@ from harness.rules.rounds import LatencyLimits
 
 # In six published Server runs that press on the limit, mean TPOT is 0.72 to 0.88 of its 99th percentile.
 _MEAN_TPOT_SHARE = 0.75
-# No published system runs more sequences on one replica.
+# A larger batch gains next to nothing.
 _MAX_SEQUENCES = 2048
 
 
@@ -51,11 +51,21 @@ class Forecast:
         return self.layout.step_cost(self.layout.gpu.efficiency)
 
     def ceiling(self, limits: LatencyLimits | None = None) -> Rate | None:
-        """At the datasheet's rates with no overhead. None where nothing fits or meets the limits."""
+        """At the measured rates, or else the datasheet's, with no overhead. None where the limits cannot be met."""
         return self._rate(self.peak_cost, self.sequences, limits, 1)
 
     def estimate(self, limits: LatencyLimits | None = None) -> Rate | None:
-        return self._rate(self.likely_cost, min(self.sequences, _MAX_SEQUENCES), limits, _MEAN_TPOT_SHARE)
+        rate = self._rate(self.likely_cost, min(self.sequences, _MAX_SEQUENCES), limits, _MEAN_TPOT_SHARE)
+        if rate is None or limits is None:
+            return rate
+        queued = self.replicas * roofline.prompts_per_s(self.likely_cost, self.traffic, limits.ttft_ms)
+        qps = min(rate.queries_per_second, queued)
+        tokens_per_second = qps * self.traffic.mean_answer_tokens
+        return (
+            replace(rate, tokens_per_second=tokens_per_second, queries_per_second=qps)
+            if tokens_per_second >= 1
+            else None
+        )
 
     def max_num_seqs(self, limits: LatencyLimits | None = None) -> int:
         """A starting value. Under limits it is the batch whose steps just reach the TPOT limit."""

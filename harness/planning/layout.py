@@ -6,7 +6,8 @@ from harness.planning.gpu import Efficiency, Gpu
 from harness.planning.shape import ACTIVATION_BYTES, BYTES_PER_VALUE, Dtype, KvDtype, ModelShape
 from harness.planning.step_cost import StepCost
 
-DEFAULT_MEMORY_UTILIZATION = 0.96
+# Left to itself, vLLM gives the cache all that is free after its warm-up. This allows for its graphs.
+_UNSET_MEMORY_UTILIZATION = 0.99
 # An allowance for what the driver and the libraries hold on each GPU.
 _RUNTIME_BYTES = 1 << 30
 _STEP_TOKEN_CHOICES = (16384, 8192, 4096, 2048)
@@ -27,8 +28,13 @@ class Layout:
     dtype: Dtype
     kv_dtype: KvDtype
     tensor_parallel: int = 1
-    memory_utilization: float = DEFAULT_MEMORY_UTILIZATION
+    # vLLM's gpu_memory_utilization.
+    memory_utilization: float | None = None
     measured_all_reduce: AllReduceCost | None = None
+
+    @property
+    def memory_share(self) -> float:
+        return self.memory_utilization or _UNSET_MEMORY_UTILIZATION
 
     @property
     def step_tokens(self) -> int:
@@ -51,12 +57,10 @@ class Layout:
 
     def step_cost(self, efficiency: Efficiency) -> StepCost:
         shape, gpu, gpus = self.shape, self.gpu, self.tensor_parallel
-        bytes_per_s = gpu.memory_tb_s * 1e12 * efficiency.memory
-        fp16_flops = gpu.fp16_tflops * 1e12 * efficiency.compute * gpus
-        fp8_flops = (gpu.fp8_tflops or gpu.fp16_tflops) * 1e12 * efficiency.compute * gpus
-        # 4-bit weights are widened to 16 bits for the arithmetic.
-        linear_flops = fp8_flops if self.dtype == "fp8" else fp16_flops
-        attention_flops = fp8_flops if self.kv_dtype == "fp8" else fp16_flops
+        bytes_per_s = gpu.bytes_per_s(efficiency)
+        fp16_flops, linear_flops, attention_flops = (
+            gpus * gpu.flops(dtype, efficiency) for dtype in ("fp16", self.dtype, self.kv_dtype)
+        )
         read_bytes = shape.linear_parameters * BYTES_PER_VALUE[self.dtype] + 2 * shape.head_parameters
         pair_flop = 4 * shape.num_hidden_layers * shape.num_attention_heads * shape.head_size
         all_reduce, all_reduces = self._all_reduce(efficiency), _ALL_REDUCES_A_LAYER * shape.num_hidden_layers
@@ -82,7 +86,7 @@ class Layout:
 
     @property
     def _free_bytes(self) -> float:
-        usable_bytes = (self.gpu.memory_mib << 20) * self.memory_utilization
+        usable_bytes = (self.gpu.memory_mib << 20) * self.memory_share
         return usable_bytes - self.shape.weight_bytes(self.dtype) / self.tensor_parallel - _RUNTIME_BYTES
 
     def _activation_bytes(self, tokens: int) -> float:

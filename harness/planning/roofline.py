@@ -1,11 +1,14 @@
 """Rates and latencies that follow from a step's cost."""
 
 import bisect
+import math
 from dataclasses import dataclass
 from functools import partial
 
 from harness.planning.step_cost import StepCost
 from harness.planning.traffic import Traffic
+
+_FULL_STEP = 8192
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,24 @@ def steady_step(cost: StepCost, traffic: Traffic, sequences: float) -> Duration:
     new_tokens = decoding + prompts * traffic.mean_prompt_tokens
     context_tokens = sequences * traffic.mean_context_tokens - prompts * traffic.mean_prompt_tokens
     return _duration(cost.parts_s(new_tokens, context_tokens, sequences, prompts * traffic.mean_prompt_pairs))
+
+
+def prompts_per_s(cost: StepCost, traffic: Traffic, ttft_p99_ms: float) -> float:
+    """The Poisson rate at which 1% of prompts, queueing for one replica, miss the limit. It binds where they are long.
+
+    In an M/G/1 queue the wait exceeds t with a chance of about exp(-decay * t) / 2, where the decay solves
+    rate * (E[exp(decay * service)] - 1) = decay. Service times are taken as normal.
+    """
+    mean_tokens, idle_s = traffic.mean_prompt_tokens, cost.step_s(0, 0)
+    # Prompts share their steps, so each is charged only what it adds to a full one.
+    mean_s = (cost.step_s(2 * _FULL_STEP, 0) - cost.step_s(_FULL_STEP, 0)) / _FULL_STEP * mean_tokens
+    mean_s += traffic.mean_prompt_pairs * cost.attention_ns_per_pair / 1e9
+    variance = mean_s**2 * max(2 * traffic.mean_prompt_pairs / mean_tokens**2 - 1, 0)
+    if (slack_s := ttft_p99_ms / 1e3 - idle_s - mean_s) <= 0:
+        return 0
+    tail = math.log(0.5 / 0.01)
+    decay = 2 * tail / (slack_s + math.sqrt(max(slack_s**2 - 2 * variance * tail, 0)))
+    return decay / math.expm1(min(decay * mean_s + decay**2 * variance / 2, 100))
 
 
 def prefill(cost: StepCost, prompt_tokens: float) -> Duration:

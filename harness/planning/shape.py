@@ -7,15 +7,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from harness.base.errors import InputError
-from harness.base.files import read_yaml, shipped_file
+from harness.base.files import read_json_object, read_yaml, shipped_file
 from harness.base.schema import Strict, validate
-from harness.data.checkpoint import read_json_object
 
-Dtype = Literal["fp16", "fp8", "int4"]
+Dtype = Literal["fp16", "fp8", "int4", "mxfp4"]
 KvDtype = Literal["fp16", "fp8"]
 
-# 4-bit weights carry a 16-bit scale and a 4-bit zero point for each group of 128.
-BYTES_PER_VALUE: dict[Dtype, float] = {"fp16": 2, "fp8": 1, "int4": (4 + 20 / 128) / 8}
+# int4 has a 16-bit scale and a 4-bit zero point for each group of 128; mxfp4 has an 8-bit scale for each 32.
+BYTES_PER_VALUE: dict[Dtype, float] = {"fp16": 2, "fp8": 1, "int4": (4 + 20 / 128) / 8, "mxfp4": (4 + 8 / 32) / 8}
 ACTIVATION_BYTES = 2
 
 _Size = Annotated[int, Field(ge=1, le=10_000_000)]

@@ -6,9 +6,8 @@ from typing import Any
 import yaml
 
 from harness.base.errors import InputError
-from harness.base.files import write_text
+from harness.base.files import read_json_object, write_text
 from harness.config.layers import SYSTEM_FORMAT_VERSION
-from harness.data.checkpoint import read_json_object
 from harness.planning import roofline
 from harness.planning.capacity import MachinePlan
 from harness.planning.forecast import Forecast
@@ -21,8 +20,8 @@ _SERVER_RATE_FACTOR = 0.85
 _MIN_STEP_TOKENS = 512
 
 
-def system_settings(plan: MachinePlan, gpu: str, *, simulated: bool) -> dict[str, Any]:
-    """`gpu` is the datasheet's name or path, as `load_gpu` takes it."""
+def system_settings(plan: MachinePlan, gpu: str, benchmark: str | None = None, *, simulated: bool) -> dict[str, Any]:
+    """`gpu` and `benchmark` are names or paths, as the user gave them."""
     chosen, layout = plan.chosen, plan.chosen.layout
     if not simulated and layout.tensor_parallel > layout.gpu.gpus_per_host:
         raise InputError("A replica of this layout spans several hosts, which a system file cannot describe.")
@@ -30,6 +29,7 @@ def system_settings(plan: MachinePlan, gpu: str, *, simulated: bool) -> dict[str
     settings: dict[str, Any] = {
         "format_version": SYSTEM_FORMAT_VERSION,
         "description": f"A simulation of {machine}." if simulated else f"{machine}. Planned, and not yet run.",
+        "benchmark": _anywhere(benchmark or plan.rules.benchmark.name),
         "replicas": {"count": chosen.replicas},
         **(_simulated(plan, gpu) if simulated else _vllm(plan, gpu)),
     }
@@ -38,10 +38,11 @@ def system_settings(plan: MachinePlan, gpu: str, *, simulated: bool) -> dict[str
     for scenario, limits in plan.scenarios.items():
         sequences = chosen.max_num_seqs(limits)
         options = {"max_num_seqs": sequences, "max_num_batched_tokens": max(_step_tokens(chosen, limits), sequences)}
-        settings[scenario] = {"engine": {"options": options}}
-        if (estimate := chosen.estimate(limits)) is not None:
-            factor = _SERVER_RATE_FACTOR if limits else _OFFLINE_RATE_FACTOR
-            settings[scenario]["qps"] = _rounded(estimate.queries_per_second * factor)
+        estimate, factor = chosen.estimate(limits), _SERVER_RATE_FACTOR if limits else _OFFLINE_RATE_FACTOR
+        settings[scenario] = {
+            "engine": {"options": options},
+            "qps": estimate and _rounded(estimate.queries_per_second * factor),
+        }
     return settings
 
 
@@ -64,12 +65,12 @@ def _vllm(plan: MachinePlan, gpu: str) -> dict[str, Any]:
     options = {
         "tensor_parallel_size": layout.tensor_parallel,
         "kv_cache_dtype": "fp8" if layout.kv_dtype == "fp8" else "auto",
-        "gpu_memory_utilization": layout.memory_utilization,
+        **({"gpu_memory_utilization": layout.memory_utilization} if layout.memory_utilization else {}),
     }
     return {
         **({"extends": layout.gpu.base_system} if layout.gpu.base_system else {}),
         "model": _checkpoint(plan.model, layout.dtype),
-        "dataset": "openorca",
+        "dataset": plan.rules.benchmark.runner.dataset.name,
         "engine": {"name": "vllm", "options": options},
         "ceiling": {"gpu": _anywhere(gpu)},
     }

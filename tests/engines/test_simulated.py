@@ -5,8 +5,8 @@ from harness.engines import simulated
 from harness.engines.protocol import EngineSpec, Finished, FirstToken, Request
 
 
-def run(options, requests, context_tokens=2048):
-    engine = simulated.load(EngineSpec(name="simulated", model=None, options=options, context_tokens=context_tokens))
+def run(options, requests, **spec):
+    engine = simulated.load(EngineSpec(name="simulated", model=None, options=options, **spec))
     for request in requests:
         engine.add(request)
     events, stats = [], []
@@ -21,10 +21,31 @@ def requests(count, prompt_tokens=10, max_tokens=1024):
     return [Request(number, [number + 3] * prompt_tokens, max_tokens) for number in range(count)]
 
 
-def test_answer_lengths_follow_openorca():
-    events, _ = run({}, requests(4000))
-    lengths = [len(event.tokens) for event in events if isinstance(event, Finished)]
-    assert sum(lengths) / len(lengths) == pytest.approx(294.45, rel=0.03)
+@pytest.mark.parametrize(
+    ("benchmark", "mean_tokens", "eos_id"),
+    [("llama2-70b", 294.45, 2), ("llama3.1-8b", 128, 128009), ("llama3.1-405b", 684.68, 128009)],
+)
+def test_answers_have_the_benchmarks_lengths_and_eos(benchmark, mean_tokens, eos_id):
+    events, _ = run({}, requests(2000, max_tokens=2000), benchmark=benchmark)
+    answers = [event.tokens for event in events if isinstance(event, Finished)]
+    assert sum(map(len, answers)) / len(answers) == pytest.approx(mean_tokens, rel=0.03)
+    assert {answer[-1] for answer in answers} == {eos_id}
+
+
+def test_a_long_prompt_is_taken_in_chunks():
+    _, stats = run({"max_num_batched_tokens": 4096, "answer_tokens": 2}, requests(1, prompt_tokens=20_000))
+    assert [stat.running for stat in stats] == [0, 0, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("limit", "sequences"),
+    [({"max_num_seqs": 50}, 50), ({"max_num_batched_tokens": 218}, 20), ({"kv_tokens": 4198}, 4)],
+)
+def test_the_sustained_rate_follows_from_whichever_limit_binds(limit, sequences):
+    spec = EngineSpec(
+        name="simulated", model=None, options={"answer_tokens": 100, "cost": {"overhead_ms": 10}, **limit}
+    )
+    assert simulated.samples_per_second(spec, [1000], 1024) == pytest.approx(sequences, rel=0.01)
 
 
 def test_a_full_cache_preempts_without_changing_any_answer():

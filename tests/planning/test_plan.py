@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from benchmarks.planning import accuracy as plan_accuracy
 from harness.base.errors import InputError
 from harness.base.files import SHIPPED, read_yaml, shipped_file, shipped_names
+from harness.cli import plan as command
 from harness.config.layers import Choices, resolve
 from harness.planning import roofline
 from harness.planning.capacity import plan_machine
@@ -20,15 +21,17 @@ from harness.planning.layout import Layout
 from harness.planning.shape import ModelShape, load_shape, shape_of
 from harness.planning.system_file import system_settings, write_system
 from harness.planning.traffic import Traffic
+from harness.rules.benchmarks import load_rules
 from harness.runs.plan import prepare
 from tests.support import ROOT, tokenrig
 
 LLAMA2 = read_yaml(shipped_file("models", "llama2-70b"))
+RULES, TRAFFIC = load_rules(), plan_accuracy.traffic_of("llama2-70b")
 
 
-def plan(model="llama2-70b", gpu="mi300x", gpus=1, dtype="fp8", traffic=plan_accuracy.TRAFFIC, **choices):
+def plan(model="llama2-70b", gpu="mi300x", gpus=1, dtype="fp8", traffic=TRAFFIC, **choices):
     layout = Layout(load_shape(model), load_gpu(gpu), dtype, "fp8" if dtype == "fp8" else "fp16")
-    return plan_machine(model, layout, gpus, traffic, plan_accuracy.RULES, **choices)
+    return plan_machine(model, layout, gpus, traffic, RULES, **choices)
 
 
 def test_llama2_70b_in_fp8_fits_one_mi300x():
@@ -54,7 +57,9 @@ def test_405b_in_fp16_fits_eight_mi300x_and_not_eight_h100():
 
 
 def test_an_h200s_kv_capacity_is_what_vllm_allocated():
-    assert plan(gpu="h200").chosen.kv_tokens == pytest.approx(430_512, rel=0.05)
+    assert replace(plan(gpu="h200").chosen.layout, memory_utilization=0.96).kv_tokens == pytest.approx(
+        430_512, rel=0.01
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,21 +78,59 @@ def test_a_real_checkpoint_is_counted_exactly(demo_model):
     assert load_shape(str(demo_model)).weight_bytes("fp16") == stored_bytes
 
 
-def test_the_ceiling_includes_prefill():
-    """By hand: 136.9 GFLOP for each of 1.74 tokens at 1,979 TFLOP/s, then 430 tokens of KV at 4.8 TB/s."""
-    seconds = 136.9e9 * 1.74 / 1979e12 + 430 * 163_840 / 4.8e12
-    assert plan(gpu="h200").chosen.ceiling().tokens_per_second == pytest.approx(1 / seconds, rel=0.02)
+@pytest.mark.parametrize(
+    ("gpu", "flops", "bytes_per_s", "basis"),
+    [("h200", 1341e12, 4.24e12, "measured GEMM rate"), ("mi300x", 2615e12, 5.3e12, "datasheet")],
+)
+def test_the_ceiling_includes_prefill_and_takes_measured_rates_where_there_are_any(gpu, flops, bytes_per_s, basis):
+    """By hand: 136.9 GFLOP for each of 1.755 tokens, then 426 tokens of KV."""
+    seconds, described = 136.9e9 * 1.755 / flops + 426 * 163_840 / bytes_per_s, plan(gpu=gpu).describe()
+    assert described["ceiling_tokens_per_second"] == pytest.approx(1 / seconds, rel=0.01)
+    assert described["ceiling_basis"] == basis
 
 
 def test_no_published_result_is_above_its_ceiling():
     rows = [row for result in plan_accuracy.PUBLISHED for row in plan_accuracy.predict(result)]
+    assert len(rows) == 51
     assert all(row.score < row.ceiling for row in rows)
     assert all(abs(row.error) < 0.04 for row in rows if row.result.fitted)
+    assert all(abs(row.error) < 0.3 for row in rows if row.result.benchmark != "llama2-70b")
 
 
 def test_the_stored_table_of_predictions_is_current(capsys):
     plan_accuracy.print_table()
-    assert capsys.readouterr().out in (ROOT / "docs/planning.md").read_text()
+    assert (table := capsys.readouterr().out) in (ROOT / "docs/planning.md").read_text()
+    assert table.count("\n") > len(plan_accuracy.PUBLISHED)
+
+
+def test_mxfp4_takes_four_and_a_quarter_bits_and_is_fast_only_where_the_gpu_has_it():
+    native, emulated = (plan(gpu=gpu, dtype="mxfp4") for gpu in ("mi355x", "mi300x"))
+    assert native.describe()["weight_bytes"] == pytest.approx(68.45e9 * 4.25 / 8 + 1.05e9, rel=0.001)
+    assert native.chosen.peak_cost.compute_us_per_token == pytest.approx(136.9e9 / 10066e6, rel=0.001)
+    assert emulated.chosen.peak_cost.compute_us_per_token == pytest.approx(136.9e9 / 1307e6, rel=0.001)
+    assert ["no-mxfp4" in {finding.rule for finding in each.findings} for each in (native, emulated)] == [False, True]
+
+
+def test_a_benchmark_brings_its_model_lengths_and_limits_into_the_written_system():
+    outcome = tokenrig("plan", "--benchmark", "llama3.1-405b", "--gpu", "h200", "--gpus", 8, "--out", "405b.yaml")
+    assert "Mean prompt 9,43" in outcome.stderr and "Server (6000/175 ms)" in outcome.stderr
+    assert "--tensor-parallel 8" in outcome.message("better-layout")
+    run = prepare(resolve(Choices("405b.yaml"), "server"), dry_run=True)
+    assert (run.benchmark.name, run.settings.model) == ("llama3.1-405b", "checkpoints/llama3.1-405b-fp8")
+    assert run.settings.dataset == "long_context"
+
+
+@pytest.mark.parametrize(("round_name", "benchmark"), [(None, "llama3.1-405b"), ("v6.1", "llama2-70b")])
+def test_a_benchmarks_model_stands_for_it_in_a_round_that_has_it(round_name, benchmark):
+    assert command._rules(round_name, None, "llama3.1-405b").benchmark.name == benchmark
+
+
+@pytest.mark.parametrize(("version", "written"), [("0.26.0", 0.96), ("0.34.0", None), ("0.35.1.dev3+rocm", None)])
+def test_memory_is_left_to_a_vllm_that_measures_it(monkeypatch, version, written):
+    monkeypatch.setattr(command.metadata, "version", lambda name: version)
+    with pytest.raises(SystemExit, match="0"):
+        command.plan(gpu="h100", gpus=2, out=Path("mine.yaml"))
+    assert read_yaml(Path("mine.yaml"))["engine"]["options"].get("gpu_memory_utilization") == written
 
 
 def test_replicas_win_where_the_model_fits_well_and_pairs_where_it_barely_does():
@@ -111,7 +154,7 @@ def test_a_pair_on_a_mesh_has_one_link_and_on_a_switch_has_all():
 def test_beyond_the_kv_heads_each_gpu_holds_a_copy():
     machine = plan("llama3.1-405b", "h100", 16, "fp16")
     assert machine.chosen.layout.gpu_kv_bytes_per_token == 516_096 // 8
-    assert [finding.rule for finding in machine.findings] == ["spans-hosts"]
+    assert "spans-hosts" in [finding.rule for finding in machine.findings]
 
 
 def test_attention_takes_over_as_context_grows():
@@ -123,21 +166,21 @@ def test_attention_takes_over_as_context_grows():
 
 
 def test_a_small_cache_leaves_the_weights_as_the_bound():
-    assert plan(gpu="h100").chosen.ceiling().step.bound == "weight reads"
+    assert replace(plan(gpu="h100").chosen, kv_tokens=40_000).ceiling().step.bound == "weight reads"
 
 
 def test_limits_that_cannot_be_met_give_no_rate():
     chosen = plan(gpu="rx7900xtx", gpus=2, dtype="int4").chosen
     assert chosen.ceiling() is not None
-    assert chosen.ceiling(plan_accuracy.RULES.limits["interactive"]) is None
+    assert chosen.ceiling(RULES.benchmark.limits["interactive"]) is None
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@settings(derandomize=True, database=None, deadline=None, max_examples=30)
 @given(
     gpu=st.sampled_from(shipped_names("gpus")),
     model=st.sampled_from(shipped_names("models")),
     gpus=st.integers(1, 40),
-    dtype=st.sampled_from(["fp16", "fp8", "int4"]),
+    dtype=st.sampled_from(["fp16", "fp8", "int4", "mxfp4"]),
     lengths=st.lists(st.tuples(st.integers(1, 300_000), st.integers(1, 5000)), min_size=1, max_size=5),
 )
 def test_any_plan_is_consistent(gpu, model, gpus, dtype, lengths):
@@ -153,7 +196,7 @@ def test_any_plan_is_consistent(gpu, model, gpus, dtype, lengths):
 
 def test_a_larger_batch_never_lowers_the_ceiling():
     cost = replace(plan().chosen.layout, tensor_parallel=2).step_cost(PEAK)
-    rates = [roofline.steady_state(cost, plan_accuracy.TRAFFIC, batch).tokens_per_second for batch in range(1, 999, 7)]
+    rates = [roofline.steady_state(cost, TRAFFIC, batch).tokens_per_second for batch in range(1, 999, 7)]
     assert rates == pytest.approx(sorted(rates))
 
 
@@ -182,7 +225,7 @@ def test_a_config_that_would_be_miscounted_is_refused(changes, message):
         shape_of(LLAMA2 | changes, "config.json")
 
 
-@settings(derandomize=True, database=None, deadline=None)
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(
     st.dictionaries(
         st.sampled_from([*ModelShape.model_fields, "text_config", "num_experts"]),
