@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from harness.base.errors import InputError
 from harness.base.files import read_yaml, shipped_file, shipped_names
@@ -164,6 +164,21 @@ class Benchmark(Strict):
     # The first is the one with which answers usually end.
     eos_ids: tuple[int, ...] = ()
     run: Runner | None = None
+
+    @field_validator("rounds", mode="before")
+    @classmethod
+    def _spell_rounds_alike(cls, rounds: Any) -> Any:
+        """A plain list will do where no round differs."""
+        rounds = dict.fromkeys(map(str, rounds)) if isinstance(rounds, list) else rounds
+        return (
+            {load_round(name).name: keys or {} for name, keys in rounds.items()} if isinstance(rounds, dict) else rounds
+        )
+
+    @model_validator(mode="after")
+    def _end_its_answers(self) -> Self:
+        if self.run and not self.eos_ids:
+            raise ValueError("a benchmark with a run section needs eos_ids")
+        return self
 
     def __hash__(self) -> int:
         return hash(self.name)

@@ -5,7 +5,6 @@ import pytest
 from harness.base.errors import InputError
 from harness.base.files import shipped_names
 from harness.config.layers import Choices, changed, resolve
-from harness.rules.rounds import all_rounds, load_round, round_with_seeds
 
 
 def system(text, name="mine.yaml"):
@@ -51,6 +50,9 @@ def test_every_shipped_system_resolves_and_describes_itself(name):
     [
         ("replicas: {cuont: 2}", r"mine.yaml: unknown setting replicas.cuont. Did you mean count\?"),
         ("server: {qsp: 2}", "server section: unknown setting qsp"),
+        ("benchmark: llama9", "Unknown benchmark 'llama9'"),
+        ("benchmarks: llama3.1-8b", "To choose one, use benchmark"),
+        ("benchmarks: {llama3.1-9b: {qps: 1}}", "unknown benchmark llama3.1-9b"),
         ("qps: fast", "qps = 'fast'"),
         ("qps: yes", "true or false makes no sense"),
         ("qps: .inf", "finite"),
@@ -98,20 +100,17 @@ def test_changed_keeps_the_rest_and_validates():
         changed(settings, {"replicas.count": 0})
 
 
-def test_each_round_is_known_by_its_seeds():
-    assert [round_with_seeds(rules.seeds).name for rules in all_rounds()] == ["v4.1", "v5.0", "v5.1", "v6.0", "v6.1"]
-    assert load_round("6.1").name == "v6.1"
-    with pytest.raises(InputError, match="has no Interactive"):
-        load_round("v4.1").limits_for("interactive")
+def test_a_benchmarks_section_outranks_the_rest_of_its_file_for_that_benchmark_only():
+    name = system("qps: 1\nserver: {qps: 2}\nbenchmarks: {llama3_1-8b: {qps: 3, offline: {qps: 4}}}")
+    rates = [
+        resolve(Choices(name, flags={"benchmark": benchmark}), scenario).qps
+        for benchmark in (None, "llama3.1-8b")
+        for scenario in ("server", "offline")
+    ]
+    assert rates == [2, 1, 3, 4]
 
 
-def test_the_default_round_is_the_one_built_into_loadgen():
-    import mlperf_loadgen
-
-    built_in = mlperf_loadgen.TestSettings()
-    built_in.FromConfig("", "llama2-70b-interactive", "Server", 0)
-    rules = load_round(resolve(Choices("instant"), "server").round)
-    assert {name: getattr(built_in, name) for name in rules.seeds.model_dump()} == rules.seeds.model_dump()
-    limits = rules.limits["interactive"]
-    assert (built_in.ttft_latency, built_in.tpot_latency) == (limits.ttft_ms * 1e6, limits.tpot_ms * 1e6)
-    assert built_in.min_duration_ms == rules.min_duration_ms
+def test_a_file_names_its_benchmark_and_a_flag_overrides_it():
+    name = system("benchmark: Llama3_1-405B")
+    own, other = (resolve(Choices(name, flags={"benchmark": flag}), "server") for flag in (None, "llama2-70b"))
+    assert (own.benchmark, own.round, other.benchmark, other.round) == ("llama3.1-405b", "v6.0", "llama2-70b", "v6.1")

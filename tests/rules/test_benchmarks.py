@@ -1,0 +1,116 @@
+"""A benchmark is data."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from harness.base.errors import InputError
+from harness.rules.benchmarks import all_benchmarks, benchmark_called, load_benchmark, load_rules
+from harness.rules.rounds import all_rounds, load_round, round_with_seeds
+from tests.support import logged_answers, tokenrig
+
+HAIKU = {
+    "title": "Haiku",
+    "loadgen_name": "haiku",
+    "folders": ["haiku"],
+    "rounds": {"v6.0": {}},
+    "sample_count": 40,
+    "limits": {"server": {"ttft_ms": 7000, "tpot_ms": 700}},
+    "accuracy": {"scores": {"rouge1": 50}, "length": {"metric": "tokens_per_sample", "reference": 17}},
+    "eos_ids": [499],
+    "run": {
+        "scorer": "openorca",
+        "model": {"hub_name": "nobody/haiku", "shape": "llama3.1-8b"},
+        "vocabulary": {"name": "Haiku", "size": 500, "bos_id": 498, "plain_ids": [0, 498]},
+        "generation": {"max_new_tokens": 20},
+        "dataset": {
+            "name": "seasons",
+            "title": "Seasons",
+            "max_prompt_tokens": 9,
+            "evaluation": {"file_name": "seasons.json", "rows": 40},
+        },
+        "lengths": {"quantiles": [0, 1], "prompt_tokens": [5, 9], "answer_tokens": [[17]]},
+    },
+}
+
+
+@pytest.mark.slow
+def test_a_made_up_benchmark_is_run_checked_and_reported_by_its_file_alone():
+    Path("haiku.yaml").write_text(yaml.safe_dump(HAIKU))
+    common = ("--benchmark", "haiku.yaml", "--system", "instant", "--set", "engine.options.answer_tokens=null")
+    run = tokenrig("run", "server", *common, "--samples", 40, "--qps", 400)
+    accuracy = tokenrig("run", "offline", *common, "--mode", "accuracy")
+    assert (run.status, run.result["benchmark"], run.result["round"]) == (0, "haiku", "v6.0")
+    assert "limit of 7,000 ms" in run.stderr and "benchmark" in run.rules("warning")
+    answers = logged_answers(accuracy.folder)
+    assert (len(answers), {(len(ids), ids[-1]) for ids in answers.values()}) == (40, {(17, 499)})
+
+    # The runs carry the benchmark with them.
+    Path("haiku.yaml").unlink()
+    checked = tokenrig("check", run.folder)
+    assert (checked.status, checked.result["benchmark"]) == (0, "haiku")
+    report = tokenrig("report", run.folder).result
+    assert "7,000" in Path(report["report"]).read_text()
+    with Path(report["csv"]).open(encoding="utf-8-sig") as file:
+        [row] = csv.DictReader(file)
+    assert float(row["tokens_per_second"]) == pytest.approx(run.result["tokens_per_second"], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"sample_cuont": 1}, "Did you mean sample_count"),
+        ({"rounds": {"v9": {}}}, "Unknown round 'v9'"),
+        ({"rounds": {"v6.0": {"limits": 3}}}, "haiku, round v6.0: limits"),
+        ({"eos_ids": []}, "needs eos_ids"),
+    ],
+)
+def test_a_slip_in_a_benchmarks_file_is_named(change, message):
+    Path("haiku.json").write_text(json.dumps(HAIKU | change))
+    with pytest.raises(InputError, match=message):
+        load_rules(None, "haiku.json")
+
+
+def test_a_round_is_written_in_a_benchmarks_file_as_on_the_command_line():
+    Path("haiku.yaml").write_text(yaml.safe_dump(HAIKU | {"rounds": {5.1: None, "V6.0": {"sample_count": 9}}}))
+    assert [load_rules(name, "haiku.yaml").benchmark.sample_count for name in ("v5.1", None)] == [40, 9]
+
+
+def test_a_round_that_lacks_a_benchmark_or_a_scenario_says_so():
+    assert load_rules(None, "llama3.1-405b").round.name == "v6.0"
+    with pytest.raises(InputError, match=r"v6.1 does not have llama3.1-405b.*v5.0, v5.1, v6.0"):
+        load_rules("v6.1", "llama3.1-405b")
+    for name, benchmark in [("v4.1", "llama2-70b"), ("v5.0", "llama3.1-405b")]:
+        with pytest.raises(InputError, match="has no Interactive"):
+            load_rules(name, benchmark).limits_for("interactive")
+
+
+def test_a_benchmark_is_known_in_each_spelling():
+    for spelling in ("llama3_1-8b", "Llama3.1-8B", "llama-3.1-8b", "llama3_1-8b-interactive"):
+        assert load_benchmark(spelling).name == "llama3.1-8b"
+    assert benchmark_called("llama2-70b-interactive-99.9").name == "llama2-70b"
+    assert benchmark_called("llama3_1-8b-edge").name == "llama3.1-8b-edge"
+    with pytest.raises(InputError, match=r"Did you mean llama3.1-8b\?"):
+        load_benchmark("llama3-8b")
+
+
+def test_each_round_is_known_by_its_seeds():
+    assert [round_with_seeds(each.seeds).name for each in all_rounds()] == ["v4.1", "v5.0", "v5.1", "v6.0", "v6.1"]
+    assert load_round("6.1").name == "v6.1"
+
+
+@pytest.mark.parametrize("name", [benchmark.name for benchmark in all_benchmarks() if benchmark.run])
+def test_counts_limits_and_seeds_are_those_built_into_loadgen(name):
+    import mlperf_loadgen
+
+    benchmark, latest = load_benchmark(name), load_round(load_rules().round.name)
+    for scenario, limits in benchmark.limits.items():
+        built_in = mlperf_loadgen.TestSettings()
+        built_in.FromConfig("", benchmark.loadgen_name + "-interactive" * (scenario == "interactive"), "Server", 0)
+        assert (built_in.ttft_latency, built_in.tpot_latency) == (limits.ttft_ms * 1e6, limits.tpot_ms * 1e6)
+        assert built_in.performance_sample_count_override == benchmark.sample_count
+        assert built_in.min_duration_ms == latest.min_duration_ms
+        assert {seed: getattr(built_in, seed) for seed, _ in latest.seeds} == latest.seeds.model_dump()
