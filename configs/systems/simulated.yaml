@@ -6,7 +6,7 @@ replicas:
 engine:
   name: simulated
   options:
-    # The capacity and the costs are what `tokenrig plan --gpu mi300x --gpus 8 --simulated --out DIR` writes.
+    # From `tokenrig plan --gpu mi300x --gpus 8 --gpu-memory-utilization 0.96 --simulated --out DIR`.
     max_num_seqs: 1757
     max_num_batched_tokens: 16384
     kv_tokens: 753342

@@ -101,7 +101,7 @@ class CeilingSettings(Strict):
     gpu: str | None = None
     gpus_per_replica: int | None = Field(default=None, ge=1, le=1024)
     model: str | None = None
-    dtype: Literal["fp16", "fp8", "int4"] | None = None
+    dtype: Literal["fp16", "fp8", "int4", "mxfp4"] | None = None
     kv_dtype: Literal["fp16", "fp8"] | None = None
 
 

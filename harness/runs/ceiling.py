@@ -31,14 +31,13 @@ def run_ceiling(
     traffic = Traffic.of([sample.prompt_tokens for sample in samples], [sample.output_tokens for sample in samples])
     kv_tokens = max(layout.kv_tokens, *(engine.kv_tokens or 0 for engine in engines))
     machine = f"{replicas * layout.tensor_parallel} x {layout.gpu.name} in {layout.dtype}"
-    forecast = Forecast(layout, replicas, traffic, kv_tokens)
+    forecast, basis = Forecast(layout, replicas, traffic, kv_tokens), layout.gpu.basis(layout.dtype)
     if (rate := forecast.ceiling(plan.limits)) is None:
         return Ceiling(
-            f"By the datasheet, the model cannot {'meet the limits on' if forecast.fits else 'fit'} {machine}."
+            f"By the {basis}, the model cannot {'meet the limits on' if forecast.fits else 'fit'} {machine}."
         )
-    return Ceiling(
-        f"{machine}, bound by {rate.step.bound}", rate.tokens_per_second, tokens_per_second / rate.tokens_per_second
-    )
+    bound = f"{machine}, by the {basis}, bound by {rate.step.bound}"
+    return Ceiling(bound, rate.tokens_per_second, tokens_per_second / rate.tokens_per_second)
 
 
 def _layout(settings: Settings, checkpoint: Checkpoint | None, gpus: int, details: dict[str, Any]) -> Layout:
@@ -63,8 +62,10 @@ def _weight_dtype(quantization_config: Any, options: dict[str, Any]) -> Dtype:
     if not quantization_config and not options.get("quantization"):
         return "fp16"
     text = json.dumps([quantization_config, options.get("quantization")]).lower()
+    if "mxfp4" in text or ("fp4" in text and "e8m0" in text):
+        return "mxfp4"
     if any(word in text for word in ("int4", '"bits": 4', '"num_bits": 4')) and "fp4" not in text:
         return "int4"
     if "fp8" in text and "fp4" not in text:
         return "fp8"
-    raise InputError("The weights are in none of fp16, fp8 and int4; ceiling.dtype names the nearest.")
+    raise InputError("The weights are in none of fp16, fp8, int4 and mxfp4; ceiling.dtype names the nearest.")

@@ -44,8 +44,10 @@ def test_the_summary_and_the_record_hold_the_share():
 def test_the_gpu_and_the_format_are_found_from_the_engine_and_the_checkpoint():
     fp8 = ceiling_on("NVIDIA H200", {"global_quant_config": {"weight": {"dtype": "fp8_e4m3"}}})
     awq = ceiling_on("NVIDIA H200", {"quant_method": "awq", "bits": 4})
-    assert fp8.basis == "1 x NVIDIA H200 SXM in fp8, bound by compute"
-    assert fp8.share == pytest.approx(3000 / 7450, rel=0.02)
+    assert fp8.basis == "1 x NVIDIA H200 SXM in fp8, by the measured GEMM rate, bound by compute"
+    assert fp8.share == pytest.approx(3000 / 5200, rel=0.02)
+    mxfp4 = ceiling_on("AMD Instinct MI355X", {"weight": {"dtype": "fp4", "scale_format": "e8m0"}, "kv": "fp8"})
+    assert "in mxfp4, by the datasheet" in mxfp4.basis
     assert "in int4" in awq.basis
     assert "in fp16" in ceiling_on("AMD Instinct MI300X").basis
 
