@@ -3,7 +3,7 @@
 import os
 import sys
 
-_DEFAULTS = {
+LIBRARY_DEFAULTS = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
@@ -22,5 +22,5 @@ _DEFAULTS = {
 
 def set_library_defaults() -> None:
     """Call before importing any of them. Children inherit the result, and the user's own values win."""
-    for name, value in _DEFAULTS.items():
+    for name, value in LIBRARY_DEFAULTS.items():
         os.environ.setdefault(name, value)
