@@ -33,6 +33,7 @@ def checked_budget(budget_s: float | None) -> float | None:
 def search(
     scenario: Annotated[OnlineScenario, typer.Argument(case_sensitive=False)] = OnlineScenario.server,
     system: options.System = "demo",
+    benchmark: options.Benchmark = None,
     model: options.Model = None,
     dataset: options.Dataset = None,
     qps: Annotated[float | None, typer.Option(help="Start here, in place of measuring Offline.")] = None,
@@ -53,7 +54,9 @@ def search(
     from harness.tuning.search import Search, SearchRequest
 
     request = SearchRequest(
-        choices=options.choices(system, assignments, model=model, dataset=dataset, round=round_name),
+        choices=options.choices(
+            system, assignments, benchmark=benchmark, model=model, dataset=dataset, round=round_name
+        ),
         scenario=scenario.value,
         start_qps=qps,
         samples=samples,
@@ -80,13 +83,13 @@ def _show(console: Console, finder: "Search") -> None:
     record = finder.record
     console.print()
     if record.probes:
-        console.print("  queries/s  outcome   samples    length  TTFT p99 ms  TPOT p99 ms")
+        console.print("  queries/s  outcome      samples    length  TTFT p99 ms  TPOT p99 ms")
     for probe in record.probes:
         latencies = "".join(
             f"{'-' if ms is None else f'{ms:,.1f}':>13}" for ms in (probe.ttft_p99_ms, probe.tpot_p99_ms)
         )
         length = f"{probe.samples:>10,}{format_duration(probe.duration_s):>10}"
-        outcome = ("passed", "green") if probe.passed else ("failed", "red")
+        outcome = (f"{probe.outcome:9}", {"passed": "green", "failed": "red"}.get(probe.outcome, "yellow"))
         ending = "  to the end" if probe.complete else ""
         console.print(Text.assemble(f"{probe.qps:>11,g}  ", outcome, f" {length}{latencies}{ending}"))
     where = f" for {record.scenario.title()} on {record.system} ({KIND_LABELS[record.kind]})"

@@ -20,6 +20,7 @@ def tune(
         list[ScenarioName] | None, typer.Argument(case_sensitive=False, show_default="offline server")
     ] = None,
     system: options.System = "demo",
+    benchmark: options.Benchmark = None,
     model: options.Model = None,
     dataset: options.Dataset = None,
     budget: Annotated[
@@ -38,7 +39,9 @@ def tune(
     from harness.tuning.tune import Tuner, TuneRequest, describe, describe_gain
 
     request = TuneRequest(
-        choices=options.choices(system, assignments, model=model, dataset=dataset, round=round_name),
+        choices=options.choices(
+            system, assignments, benchmark=benchmark, model=model, dataset=dataset, round=round_name
+        ),
         scenarios=[name.value for name in dict.fromkeys(scenarios or (ScenarioName.offline, ScenarioName.server))],
         budget_s=budget,
         trials=trials,
@@ -64,6 +67,7 @@ def tune(
 
     result = {
         "system": study.system,
+        "benchmark": study.benchmark,
         "kind": study.kind,
         "passed": passed,
         "scenarios": gains,

@@ -19,6 +19,8 @@ _PRESUMED_ROOM = 6
 class Probe(BaseModel):
     qps: float
     passed: bool
+    # False if the budget ended it first. It has then neither passed nor failed.
+    decided: bool = True
     # Whether the test ran to its end, so that the verdict is LoadGen's.
     complete: bool
     reason: str
@@ -31,6 +33,10 @@ class Probe(BaseModel):
     confirmation: bool = False
     folder: str | None = None
 
+    @property
+    def outcome(self) -> str:
+        return "passed" if self.passed else "failed" if self.decided else "undecided"
+
 
 @dataclass(frozen=True)
 class Step:
@@ -42,6 +48,7 @@ class Step:
 
 class Ladder:
     """A failure is taken as final. A pass that was cut short is not: the rate may be probed again, and fail.
+    An undecided probe bounds nothing: the rungs under it are tried first, and then it gets a longer look.
 
     `stride` is the length in rungs of the first few moves while all probes agree. Further ones double.
     """
@@ -65,21 +72,27 @@ class Ladder:
     def is_at_top(self) -> bool:
         return self._low == self._top
 
+    def probe_at(self, qps: float) -> Probe | None:
+        return self._probes.get(round(self._height(qps)))
+
     def note(self, probe: Probe) -> None:
-        rung = round(self._height(probe.qps))
-        if rung in self._probes and not probe.passed:
-            self._overturned_at = rung
-        self._probes[rung] = probe
+        if (earlier := self.probe_at(probe.qps)) and earlier.passed and not probe.passed:
+            if not probe.decided:
+                return
+            self._overturned_at = round(self._height(probe.qps))
+        self._probes[round(self._height(probe.qps))] = probe
 
     def next_step(self) -> Step | None:
         """Once closed, that is the best rung again, for a longer look. None if no rate is low enough."""
-        low, high = self._low, self._high
+        low, high = self._low, self._first_not_passed
         if high == self._bottom:
             return None
         estimate, count = self._estimate(), len(self._probes)
         stride = min(self._stride << max(count - (2 if low is None else 3), 0), _MAX_STRIDE)
         if low is not None and self.is_closed:
             rung = low
+        elif low is not None and low + 1 == high:
+            rung = high
         elif high is None:
             rung = 0 if low is None else min(low + stride, self._top if estimate is None else max(estimate, low) + 1)
         elif self._overturned_at is not None:
@@ -95,12 +108,17 @@ class Ladder:
         room = min(_PRESUMED_ROOM if high is None else high - rung, self._top + 1 - rung)
         width = high - low if high is not None and low is not None else 2 * stride
         is_opening = count == 0 and rung < self._top
-        share = LEAST_SHARE if is_opening else min(max(_NEAR_RUNGS / room, LEAST_SHARE), 1)
+        share = LEAST_SHARE if is_opening else min(max(_NEAR_RUNGS / max(room, 1), LEAST_SHARE), 1)
         return Step(self._rate(rung), share, math.ceil(math.log2(width)) + 1)
 
     @property
     def _high(self) -> int | None:
-        return min((rung for rung, probe in self._probes.items() if not probe.passed), default=None)
+        return min((rung for rung, probe in self._probes.items() if probe.outcome == "failed"), default=None)
+
+    @property
+    def _first_not_passed(self) -> int | None:
+        low = -math.inf if self._low is None else self._low
+        return min((rung for rung, probe in self._probes.items() if not probe.passed and rung > low), default=None)
 
     @property
     def _low(self) -> int | None:
@@ -110,8 +128,8 @@ class Ladder:
     def _estimate(self) -> int | None:
         """The last rung under the TPOT limit, since 1 / TPOT falls in a line as the rate rises. TTFT is no guide:
         it is flat until a queue forms. Nor is an overloaded probe, which was stopped as TPOT crossed the limit."""
-        low, high = self._low, self._high
-        if high is not None and (self._probes[high].tpot_p99_ms or 0) < self._tpot_limit_ms:
+        low, high = self._low, self._first_not_passed
+        if high is not None and high == self._high and (self._probes[high].tpot_p99_ms or 0) < self._tpot_limit_ms:
             return None
         rungs = sorted(self._probes)
         pair = rungs[:2] if low is None else rungs[-2:] if high is None else [low, high]

@@ -20,7 +20,9 @@ OFFLINE_SAMPLES_A_REPLICA = 6144
 # stride, in rungs, cover most of that.
 _OPENINGS = {"server": (0.9, 8), "interactive": (0.75, 16)}
 _OFFLINE_BUDGET_SHARE = 0.25
-_MARGIN_A_DOUBLING, _MAX_MARGIN = 0.02, 0.1
+# A probe must end in time for its ruling.
+_SPENDABLE = 0.9
+_MARGIN_SIGMAS, _MAX_MARGIN = 5.5, 0.1
 _LONGER_LOOK = 1.5
 _OUT_OF_TIME = "The budget ran out."
 
@@ -99,15 +101,14 @@ def climb(
         step, left_s = ladder.next_step(), deadline_s - runner.now_s()
         if step is None or left_s <= 0:
             return
-        share, cut_s = (
-            (LEAST_SHARE, math.inf) if brief_probes else (step.least_share, left_s / (step.probes_left + 0.3))
-        )
-        # A second look that the budget keeps short would add nothing, and its doubt would undo the pass.
-        if ladder.is_closed and ladder.best and cut_s * runner.time_scale < _LONGER_LOOK * ladder.best.duration_s:
+        share = LEAST_SHARE if brief_probes else step.least_share
+        cut_s = math.inf if brief_probes else _SPENDABLE * left_s / max(step.probes_left - 1, 1)
+        # A second look that the budget keeps short would add nothing.
+        earlier = ladder.probe_at(step.qps)
+        if earlier and cut_s * runner.time_scale < _LONGER_LOOK * earlier.duration_s:
             return
         referee = Referee(runner.limits, runner.sample_count(step.qps), share, cut_s, runner.time_scale)
-        if (probe := _probe(runner, step.qps, referee, deadline_s)) is None:
-            return
+        probe = _probe(runner, step.qps, referee, deadline_s)
         ladder.note(probe)
         report(probe)
         if share == 1:
@@ -117,34 +118,36 @@ def climb(
 
 
 def safe_qps(probe: Probe, runner: Runner) -> float:
-    """The rate to run on the strength of a pass. The part of the test that it skipped may hold a worse burst."""
-    doublings = 0 if probe.complete else math.log2(runner.sample_count(probe.qps) / probe.samples)
-    return max(float(f"{probe.qps * (1 - min(_MARGIN_A_DOUBLING * doublings, _MAX_MARGIN)):.4g}"), MIN_QPS)
+    """The rate to run on the strength of a pass. The part of the test that it skipped may hold a worse burst, and the
+    load of n random arrivals is uncertain by 1 / sqrt(n)."""
+    if probe.complete:
+        return probe.qps
+    margin = min(_MARGIN_SIGMAS * (probe.samples**-0.5 - runner.sample_count(probe.qps) ** -0.5), _MAX_MARGIN)
+    met_qps = probe.samples / probe.duration_s
+    return max(float(f"{min(met_qps * (1 - margin), probe.qps):.4g}"), MIN_QPS)
 
 
 def is_hopeless(probe: Probe, runner: Runner) -> bool:
     """It failed though samples seldom met, so no lower rate would do better."""
-    return not probe.passed and probe.in_flight < runner.replicas / 4
+    return probe.outcome == "failed" and probe.in_flight < runner.replicas / 4
 
 
-def _probe(runner: Runner, qps: float, referee: Referee, deadline_s: float) -> Probe | None:
-    """None if the budget ran out before there was anything to go by."""
+def _probe(runner: Runner, qps: float, referee: Referee, deadline_s: float) -> Probe:
     rulings: list[Ruling] = []
 
     def stop_when(trace: Trace) -> str | None:
-        if (ruling := referee(trace)) is None:
-            return _OUT_OF_TIME if runner.now_s() >= deadline_s else None
-        rulings.append(ruling)
-        return f"The search ended this probe as {'passed' if ruling.passed else 'failed'}: {ruling.reason}."
+        if (ruling := referee(trace)) is None and runner.now_s() < deadline_s:
+            return None
+        rulings.append(ruling or Ruling(False, "the budget ran out before it had settled", decided=False))
+        return f"The search ended this probe: {rulings[0].reason}."
 
     outcome = runner.server(qps, stop_when)
-    if (ruling := outcome.ruling or next(iter(rulings), None)) is None:
-        return None
-    trace = outcome.trace
+    ruling, trace = outcome.ruling or rulings[0], outcome.trace
     ttft_ms, tpot_ms = later_p99s_ms(trace.samples, runner.time_scale) if trace.samples else (None, None)
     return Probe(
         qps=qps,
         passed=ruling.passed,
+        decided=ruling.decided,
         complete=outcome.ruling is not None,
         reason=ruling.reason,
         samples=trace.progress.issued,

@@ -19,6 +19,8 @@ _HOPELESS_MISSES = 40
 _SETTLING_LIVES = 5
 _MIN_SAMPLES, _EARLY_PASS_SAMPLES = 100, 2000
 _LOOK_AGAIN = 1.05
+# Filling slows as it goes: what is left of it comes to about twice its last quarter's.
+_FILLING_QUARTERS = 2
 
 _METER_SAMPLES, _METER_S = 500, 5
 _LEAST_BATCH_SHARE = 0.1
@@ -28,6 +30,8 @@ _LEAST_BATCH_SHARE = 0.1
 class Ruling:
     passed: bool
     reason: str
+    # False if the budget ended the probe before it had either passed or failed.
+    decided: bool = True
 
 
 class Referee:
@@ -35,7 +39,7 @@ class Referee:
 
     It fails once it has missed a limit too often for the whole test to pass. After `least_share` of the test, it
     passes if it has settled and its trend keeps it within the limits to the end. From `cut_s` on, it is judged
-    as soon as it has run for long enough, and any doubt fails it.
+    as soon as it has run for long enough, and a doubt leaves it undecided.
     """
 
     def __init__(
@@ -75,32 +79,38 @@ class Referee:
         self._next_look = progress.issued * _LOOK_AGAIN
         if progress.completed < max(_MIN_SAMPLES, (_SETTLING_LIVES - 1) * (progress.issued - progress.completed)):
             return None
-        if (doubt := self._doubt(trace)) is None:
-            return Ruling(True, f"steady and within the limits after {progress.issued:,} of {self._count:,} samples")
-        return Ruling(False, f"its share of the budget ran out, and {doubt}") if is_cut else None
+        ruling = self._weigh(trace, is_cut)
+        return ruling if ruling.passed or is_cut else None
 
     def mean_in_flight(self) -> float:
         return float(np.mean([count for _, count in self._history[len(self._history) // 2 :]] or [0]))
 
-    def _doubt(self, trace: Trace) -> str | None:
+    def _weigh(self, trace: Trace, is_cut: bool) -> Ruling:
         progress = trace.progress
         times_s, in_flight = np.array(self._history).T
         third, fourth = (
             float(np.interp(np.linspace(start, start + 0.25, 200) * progress.elapsed_s, times_s, in_flight).mean())
             for start in (0.5, 0.75)
         )
-        growing = f"samples in flight were still growing, from {third:,.0f} to {fourth:,.0f}"
-        if QueueTrend(waiting=(0, 0), in_flight=(third, fourth)).growing:
-            return growing
-        # Latency keeps step with the samples in flight. Their growth, less its noise, is carried to the test's end.
-        quarters_left = 4 * (self._count / progress.issued - 1)
-        growth = 1 + max(fourth - third - math.sqrt(fourth), 0) * quarters_left / max(fourth, 1)
         ttft_ms, tpot_ms = later_p99s_ms(trace.samples, self._time_scale)
-        pressure = max(ttft_ms / self._limits.ttft_ms, tpot_ms / self._limits.tpot_ms)
-        misses = max(progress.ttft_over_limit, progress.tpot_over_limit)
+        ttft_share, tpot_share = ttft_ms / self._limits.ttft_ms, tpot_ms / self._limits.tpot_ms
+        pressure, misses = max(ttft_share, tpot_share), max(progress.ttft_over_limit, progress.tpot_over_limit)
         if pressure >= 1 or misses / progress.issued > self._allowed / self._count:
-            return "limits were being missed faster than the whole test allows"
-        return growing if pressure * growth >= 1 else None
+            reason = "its share of the budget ran out with limits being missed faster than the whole test allows"
+            # A burst may pass, but TPOT only rises as a batch fills.
+            return Ruling(False, reason, decided=tpot_share >= 1)
+        # Latency keeps step with the samples in flight. Their growth, less its noise, is carried to the test's end,
+        # unless time is short and it is a batch filling, which shows in TPOT, where a queue shows in TTFT.
+        is_filling = is_cut and tpot_share > ttft_share
+        quarters = min(4 * (self._count / progress.issued - 1), _FILLING_QUARTERS if is_filling else math.inf)
+        noise = (2 if is_filling else 1) * math.sqrt(fourth)
+        growth = 1 + max(fourth - third - noise, 0) * quarters / max(fourth, 1)
+        if pressure * growth >= 1 or (not is_filling and QueueTrend(waiting=(0, 0), in_flight=(third, fourth)).growing):
+            reason = f"its share of the budget ran out as samples in flight rose from {third:,.0f} to {fourth:,.0f}"
+            return Ruling(False, reason, decided=False)
+        return Ruling(
+            True, f"within the limits, and on course to stay so, after {progress.issued:,} of {self._count:,} samples"
+        )
 
 
 def later_p99s_ms(samples: list[Sample], time_scale: float) -> tuple[float, float]:

@@ -52,6 +52,7 @@ class Search:
             kind=self._plan.kind,
             system=settings.system,
             scenario=request.scenario,
+            benchmark=self._plan.benchmark.name,
             round=self._plan.rules.round.name,
             limits=self._plan.limits,
         )
@@ -97,9 +98,8 @@ class Search:
     def _note(self, probe: Probe) -> None:
         self.record.probes.append(probe)
         self.record.write(self.folder)
-        outcome = "passed" if probe.passed else "failed"
         self._view.console.print(
-            f"Probe {len(self.record.probes)}, {probe.qps:,g} queries/s, {outcome}: {probe.reason}."
+            f"Probe {len(self.record.probes)}, {probe.qps:,g} queries/s, {probe.outcome}: {probe.reason}."
         )
 
     def _conclude(self, runner: LoadgenRunner, ladder: Ladder | None) -> None:
@@ -113,8 +113,7 @@ class Search:
             record.findings += self._system_file.write(self.folder, {record.scenario: {"qps": record.qps}}, comment)
         else:
             record.findings = [Finding.error("no-rate", self._why_none_passed(runner))]
-        failed = [probe for probe in record.probes if not probe.passed and probe.qps > (best.qps if best else 0)]
-        if failed and (nearest := min(failed, key=lambda probe: probe.qps)).folder:
+        if (nearest := self._lowest_failure(above_qps=best.qps if best else 0)) and nearest.folder:
             record.findings += [
                 Finding.info(finding.rule, f"{finding.message} (At {nearest.qps:,g} queries/s, which failed.)")
                 for finding in runner.records[nearest.folder].findings
@@ -123,10 +122,15 @@ class Search:
         record.status = "finished"
         record.write(self.folder)
 
+    def _lowest_failure(self, above_qps: float) -> Probe | None:
+        failed = [probe for probe in self.record.probes if probe.outcome == "failed" and probe.qps > above_qps]
+        return min(failed, key=lambda probe: probe.qps, default=None)
+
     def _caveats(self, ladder: Ladder, best: Probe) -> list[Finding]:
         findings = []
         if not self.record.confirmed:
-            lowered = "" if best.complete else ", so the answer is set lower for safety"
+            margin = 1 - (self.record.qps or 0) / best.qps
+            lowered = f", so the answer is set {margin:.1%} lower for the bursts that it did not meet" * (margin > 0)
             message = (
                 f"{best.qps:,g} queries/s passed a probe of only {best.samples:,} samples{lowered}. A full-length "
                 "test may still fail; --confirm runs one."
@@ -138,20 +142,24 @@ class Search:
                 cause = "the Offline rate, above which a test this short would pass though its queue grew"
             findings.append(Finding.info("ceiling", f"No probe above the answer failed: the search stops at {cause}."))
         elif not ladder.is_closed:
-            message = f"The search ended before it had closed in. Go on from here with --qps {best.qps:g}."
+            failure = self._lowest_failure(above_qps=best.qps)
+            unknown = f"between {best.qps:,g} and {failure.qps:,g}" if failure else f"above {best.qps:,g}"
+            message = (
+                f"The search ended before it had closed in: rates {unknown} queries/s are still unknown, and may "
+                f"pass. Go on from here with --qps {best.qps:g}."
+            )
             findings.append(Finding.warning("unfinished-search", message))
         return findings
 
     def _why_none_passed(self, runner: LoadgenRunner) -> str:
         if self._request.start_qps is None and self.record.offline_qps is None:
             return "The budget ran out before Offline had shown its rate. Raise --budget, or skip that step with --qps."
-        if not self.record.probes:
+        if (lowest := self._lowest_failure(above_qps=0)) is None:
             return "The budget ran out before any probe could be judged. Raise --budget."
-        lowest = min((probe for probe in self.record.probes if not probe.passed), key=lambda probe: probe.qps)
         advice = "Raise --budget, or start lower with --qps."
-        if is_hopeless(lowest, runner) or time.monotonic() < self._deadline_s:
+        if is_hopeless(lowest, runner) or self._request.budget_s is None:
             advice = "The engines were nearly idle, so no lower rate would help: they must get faster."
-        return f"No rate passed. At {lowest.qps:,g} queries/s, the lowest tried, {lowest.reason}. {advice}"
+        return f"No rate passed. At {lowest.qps:,g} queries/s, the lowest that failed, {lowest.reason}. {advice}"
 
 
 def _is_full_length(probe: Probe, runner: LoadgenRunner) -> bool:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from harness.base.files import write_text
 from harness.base.findings import Finding
 from harness.base.schema import read_versioned
+from harness.rules.benchmarks import DEFAULT_BENCHMARK
 from harness.rules.rounds import LatencyLimits, Scenario
 from harness.runs.eligibility import Kind
 from harness.runs.record import Status
@@ -22,6 +23,7 @@ class SearchRecord(BaseModel):
     kind: Kind
     system: str
     scenario: Scenario
+    benchmark: str = DEFAULT_BENCHMARK
     round: str
     limits: LatencyLimits
     offline_qps: float | None = None

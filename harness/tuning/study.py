@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from harness.base.files import write_text
 from harness.base.schema import read_versioned
+from harness.rules.benchmarks import DEFAULT_BENCHMARK
 from harness.rules.rounds import Scenario
 from harness.runs.eligibility import Kind
 from harness.tuning.space import Dimension
@@ -43,6 +44,7 @@ class Trial(BaseModel):
 class Study(BaseModel):
     format_version: int = STUDY_FORMAT_VERSION
     system: str
+    benchmark: str = DEFAULT_BENCHMARK
     kind: Kind
     # For each scenario, the settings that its scores depend on.
     identities: dict[Scenario, dict[str, Any]] = Field(default_factory=dict)

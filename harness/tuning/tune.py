@@ -83,7 +83,7 @@ class Tuner:
         # The same command finds its folder again.
         digest = hashlib.sha256(json.dumps(_identity(first), sort_keys=True).encode()).hexdigest()[:8]
         self.folder = request.out.expanduser() if request.out else RESULTS / f"tune-{first.settings.system}-{digest}"
-        self.study = Study(system=first.settings.system, kind=first.kind)
+        self.study = Study(system=first.settings.system, benchmark=first.benchmark.name, kind=first.kind)
         self.findings: list[Finding] = []
         self.system_file: Path | None = None
 
@@ -201,7 +201,7 @@ class Tuner:
 
         def note(probe: Probe) -> None:
             probes.append(probe)
-            self._view.console.print(f"{probe.qps:,g} queries/s {'passed' if probe.passed else 'failed'}.")
+            self._view.console.print(f"{probe.qps:,g} queries/s {probe.outcome}.")
 
         climb(runner, ladder, note, deadline_s=self._deadline_s, brief_probes=_PROBES)
         if best is None or (ladder.best and ladder.best.qps >= (best.score or 0)):
