@@ -1,6 +1,6 @@
 """`tokenrig search`."""
 
-import shlex
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,12 +8,13 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from harness.base.console import make_console, print_findings
+from harness.base.console import format_duration, make_console, print_findings
 from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
 
 if TYPE_CHECKING:
+    from harness.tuning.ladder import Probe
     from harness.tuning.search import Search
 
 _MAX_BUDGET_S = 30 * 86_400
@@ -47,6 +48,7 @@ def search(
     round_name: options.Round = None,
     assignments: options.Set = None,
     out: options.Out = None,
+    why: options.Why = False,
     as_json: options.Json = False,
 ) -> None:
     """Find the highest valid Server or Interactive rate."""
@@ -64,7 +66,7 @@ def search(
         confirm=confirm,
         out=out,
     )
-    finder = Search(request, TuningView(make_console(stderr=True)))
+    finder = Search(request, TuningView(make_console(stderr=True), why=why))
     finder.run()
     passed = finder.record.qps is not None
     result = {
@@ -76,22 +78,28 @@ def search(
     finish(result, lambda console: _show(console, finder), as_json=as_json, passed=passed)
 
 
+def print_probes(console: Console, probes: Sequence["Probe"]) -> None:
+    """A sweep's points have a throughput too."""
+    names = {"tokens_per_second": "tokens/s", "ttft_p99_ms": "TTFT p99 ms", "tpot_p99_ms": "TPOT p99 ms"}
+    names = {name: title for name, title in names.items() if hasattr(probes[0], name)}
+    console.print("  queries/s  outcome     samples    length" + "".join(f"{title:>13}" for title in names.values()))
+    for probe in probes:
+        values = (getattr(probe, name) for name in names)
+        figures = "".join(f"{'-' if value is None else f'{value:,.1f}':>13}" for value in values)
+        length = f"{probe.samples:>10,}{format_duration(probe.duration_s):>10}"
+        outcome = (f"{probe.outcome:9}", {"passed": "green", "failed": "red"}.get(probe.outcome, "yellow"))
+        ending = "" if probe.complete else "  ended early"
+        console.print(Text.assemble(f"{probe.qps:>11,g}  ", outcome, length, figures, ending))
+
+
 def _show(console: Console, finder: "Search") -> None:
-    from harness.base.console import format_duration
     from harness.runs.summary import KIND_LABELS, UNVERIFIED
 
     record = finder.record
     console.print()
     if record.probes:
-        console.print("  queries/s  outcome      samples    length  TTFT p99 ms  TPOT p99 ms")
-    for probe in record.probes:
-        latencies = "".join(
-            f"{'-' if ms is None else f'{ms:,.1f}':>13}" for ms in (probe.ttft_p99_ms, probe.tpot_p99_ms)
-        )
-        length = f"{probe.samples:>10,}{format_duration(probe.duration_s):>10}"
-        outcome = (f"{probe.outcome:9}", {"passed": "green", "failed": "red"}.get(probe.outcome, "yellow"))
-        ending = "  to the end" if probe.complete else ""
-        console.print(Text.assemble(f"{probe.qps:>11,g}  ", outcome, f" {length}{latencies}{ending}"))
+        print_probes(console, record.probes)
+        console.print("Each p99 is over the later half of the probe's answers.", style="dim")
     where = f" for {record.scenario.title()} on {record.system} ({KIND_LABELS[record.kind]})"
     if record.qps is None:
         console.print(Text.assemble(("NO RATE", "bold red"), where))
@@ -100,6 +108,9 @@ def _show(console: Console, finder: "Search") -> None:
         console.print(Text.assemble((f"{record.qps:,g} queries/s", "bold green"), where + proof))
         console.print(UNVERIFIED, style="dim")
     print_findings(console, record.findings)
-    if finder.system_file:
-        console.print(f"Use it: tokenrig run {record.scenario} --system {shlex.quote(str(finder.system_file))}")
     console.print(f"Logs: {finder.folder}")
+    if finder.system_file:
+        command = ["submit"] if record.confirmed and record.kind == "full" else ["run", record.scenario]
+        options.print_next(console, *command, "--system", finder.system_file)
+    elif record.probes:
+        options.print_next(console, "report", finder.folder)

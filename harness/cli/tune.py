@@ -1,6 +1,5 @@
 """`tokenrig tune`."""
 
-import shlex
 from typing import Annotated
 
 import typer
@@ -31,6 +30,7 @@ def tune(
     round_name: options.Round = None,
     assignments: options.Set = None,
     out: options.Out = None,
+    why: options.Why = False,
     as_json: options.Json = False,
 ) -> None:
     """Find the best engine settings. The same command resumes."""
@@ -48,7 +48,7 @@ def tune(
         samples=samples,
         out=out,
     )
-    tuner = Tuner(request, TuningView(make_console(stderr=True)))
+    tuner = Tuner(request, TuningView(make_console(stderr=True), why=why))
     tuner.run()
     study, passed = tuner.study, not has_errors(tuner.findings)
     gains = {scenario: tuner.gain(scenario) for scenario in request.scenarios}
@@ -61,9 +61,9 @@ def tune(
                 console.print(f"  {'':13}{describe(gain.changes)}")
         console.print(f"  {UNVERIFIED}", style="dim")
         print_findings(console, tuner.findings)
-        if tuner.system_file:
-            console.print(f"Next: tokenrig search --system {shlex.quote(str(tuner.system_file))}")
         console.print(f"Logs: {tuner.folder}")
+        if tuner.system_file:
+            options.print_next(console, "search", "--system", tuner.system_file)
 
     result = {
         "system": study.system,

@@ -113,6 +113,16 @@ class Referee:
         )
 
 
+def is_overloaded(trace: Trace, limits: LatencyLimits, time_scale: float) -> bool:
+    """Far more than a burst has missed a limit, and the finished answers show it."""
+    progress = trace.progress
+    misses = max(progress.ttft_over_limit, progress.tpot_over_limit)
+    if not trace.samples or misses <= max(_HOPELESS_MISSES, progress.completed / 4):
+        return False
+    ttft_ms, tpot_ms = later_p99s_ms(trace.samples, time_scale)
+    return ttft_ms > limits.ttft_ms or tpot_ms > limits.tpot_ms
+
+
 def later_p99s_ms(samples: list[Sample], time_scale: float) -> tuple[float, float]:
     """TTFT and TPOT over the later half of the answers, which leaves out the easy start."""
     ttfts_s, tpots_s = [], []

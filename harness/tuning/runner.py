@@ -1,8 +1,11 @@
 """Run a search's probes as real LoadGen tests, each in a folder of its own, on engines that stay loaded."""
 
+import itertools
 import time
 from dataclasses import replace
 from pathlib import Path
+
+from rich.console import Console
 
 from harness.base.console import format_duration
 from harness.base.errors import Fault
@@ -15,6 +18,7 @@ from harness.runs.plan import RunPlan, prepare
 from harness.runs.progress import RunView
 from harness.runs.record import RunRecord
 from harness.runs.session import Session
+from harness.runs.summary import print_plan
 from harness.tuning.rate_finder import OFFLINE_SAMPLES_A_REPLICA, Outcome, StopWhen
 from harness.tuning.referee import Ruling
 
@@ -28,6 +32,16 @@ _RATE_RULES = {
 
 
 class TuningView(RunView):
+    def __init__(self, console: Console, *, why: bool = False) -> None:
+        super().__init__(console)
+        self._why = why
+
+    def show_plan(self, plan: RunPlan) -> None:
+        print_plan(self.console, plan, why=self._why)
+
+    def test_doomed(self, reason: str) -> None:
+        """A probe is ended without the user."""
+
     def test_starting(self, spec: LoadgenSpec, qps: float, expected_samples_per_s: float) -> None:
         """An Offline test here has a nominal rate, from which no length can be foretold."""
         self.forget_rate()
@@ -58,13 +72,17 @@ class LoadgenRunner:
     def offline(self, stop_when: StopWhen) -> Outcome:
         samples = min(OFFLINE_SAMPLES_A_REPLICA * self.replicas, MAX_SAMPLES)
         plan = prepare(changed(self.plan.settings, {"scenario": "offline", "samples": samples, "qps": MIN_QPS}))
-        return Outcome(self._run(plan, "offline", stop_when))
+        return Outcome(self._run(plan, self._unused_name("offline"), stop_when))
 
     def server(self, qps: float, stop_when: StopWhen) -> Outcome:
-        name = f"probe-{sum(name != 'offline' for name in self.records) + 1:02}"
+        name = self._unused_name()
         trace = self._run(replace(self.plan, settings=changed(self.plan.settings, {"qps": qps})), name, stop_when)
         record = self.records[name]
         return Outcome(trace, _ruling(record, self._folder / name) if record.status == "finished" else None, name)
+
+    def _unused_name(self, *preferred: str) -> str:
+        names = itertools.chain(preferred, (f"probe-{number:02}" for number in itertools.count(1)))
+        return next(name for name in names if not (self._folder / name).exists())
 
     def _run(self, plan: RunPlan, name: str, stop_when: StopWhen) -> Trace:
         seen = Trace()

@@ -12,12 +12,11 @@ from harness.rules.rounds import Scenario
 from harness.runs.diagnosis import RULE_PREFIX
 from harness.runs.folder import claim_folder
 from harness.runs.plan import prepare
-from harness.runs.progress import RunView
 from harness.runs.session import Session
-from harness.runs.summary import KIND_LABELS, print_plan
+from harness.runs.summary import KIND_LABELS
 from harness.tuning.ladder import Ladder, Probe
 from harness.tuning.rate_finder import climb, is_hopeless, ladder_near, ladder_under, measure_offline, safe_qps
-from harness.tuning.runner import LoadgenRunner
+from harness.tuning.runner import LoadgenRunner, TuningView
 from harness.tuning.search_record import SearchRecord
 from harness.tuning.system_file import SystemFile
 
@@ -37,7 +36,7 @@ class SearchRequest:
 class Search:
     """Making one checks the request and claims its folder. Nothing loads before `run`."""
 
-    def __init__(self, request: SearchRequest, view: RunView) -> None:
+    def __init__(self, request: SearchRequest, view: TuningView) -> None:
         self._request, self._view = request, view
         self._deadline_s = time.monotonic() + (request.budget_s or float("inf"))
         settings = resolve(request.choices, request.scenario)
@@ -64,7 +63,7 @@ class Search:
     def run(self) -> None:
         record = self.record
         record.write(self.folder)
-        print_plan(self._view.console, self._plan)
+        self._view.show_plan(self._plan)
         try:
             with Session(self._view) as session:
                 runner = LoadgenRunner(session, self._plan, self.folder)

@@ -7,29 +7,25 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from harness.base.errors import Fault, InputError, TokenrigError, WriteFault
+from harness.base.errors import Fault, TokenrigError, WriteFault
 from harness.base.findings import Finding
 from harness.base.folders import free_bytes
-from harness.base.locks import locked
-from harness.config.layers import Choices, changed, flatten, resolve
+from harness.config.layers import Choices, changed, resolve
 from harness.config.settings import MAX_SAMPLES, MIN_QPS
 from harness.rules.rounds import Scenario
 from harness.runs.folder import RESULTS, claim_folder
 from harness.runs.plan import RunPlan, prepare
-from harness.runs.progress import RunView
-from harness.runs.record import without_secrets
 from harness.runs.session import Session
-from harness.runs.summary import KIND_LABELS, print_plan
+from harness.runs.summary import KIND_LABELS
 from harness.tuning.ladder import Probe
 from harness.tuning.rate_finder import climb, ladder_near, ladder_under, measure_offline, safe_qps
-from harness.tuning.runner import LoadgenRunner
+from harness.tuning.resuming import CHECKPOINT_FILES, holding, identity_of, refuse_changes
+from harness.tuning.runner import LoadgenRunner, TuningView
 from harness.tuning.space import tuning_space
 from harness.tuning.study import STUDY_FILE, Changes, Study, Trial, next_changes, read_study
 from harness.tuning.system_file import SystemFile
 
-_LOCK_FILE = ".study"
 _OFFLINE_SAMPLES_A_REPLICA = 4096
 # A trial gets this many, and as many again if it may be the best.
 _PROBES = 4
@@ -40,8 +36,6 @@ _MAX_OFFLINE_QPS = MAX_SAMPLES // 700
 _NOISE = 0.02
 _FAILURES_TO_GIVE_UP = 6
 _MIN_FREE_BYTES = 16 << 20
-# These change no score.
-_UNCOMPARED = {"system", "description", "qps", "timeouts", "tune"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +67,7 @@ class _OutOfTime(Exception):
 class Tuner:
     """Making one checks the request. Nothing loads or is written before `run`."""
 
-    def __init__(self, request: TuneRequest, view: RunView) -> None:
+    def __init__(self, request: TuneRequest, view: TuningView) -> None:
         self._request, self._view = request, view
         self._deadline_s = time.monotonic() + request.budget_s
         self._plans = {scenario: self._plan(scenario) for scenario in request.scenarios}
@@ -81,23 +75,18 @@ class Tuner:
         self._system_file = SystemFile(request.choices)
         first = self._plans[request.scenarios[0]]
         # The same command finds its folder again.
-        digest = hashlib.sha256(json.dumps(_identity(first), sort_keys=True).encode()).hexdigest()[:8]
+        identity = {key: value for key, value in identity_of(first).items() if key != CHECKPOINT_FILES}
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
         self.folder = request.out.expanduser() if request.out else RESULTS / f"tune-{first.settings.system}-{digest}"
         self.study = Study(system=first.settings.system, benchmark=first.benchmark.name, kind=first.kind)
         self.findings: list[Finding] = []
         self.system_file: Path | None = None
 
     def run(self) -> None:
-        if (
-            not (self.folder / _LOCK_FILE).exists()
-            and not (self.folder / STUDY_FILE).exists()
-            and any(self.folder.glob("*"))
-        ):
-            raise InputError(f"{self.folder} holds other files and no study. Choose an empty or new --out.")
-        with locked(self.folder / _LOCK_FILE, "tune"):
+        with holding(self.folder / STUDY_FILE, "tune"):
             self._resume()
             for index, (scenario, plan) in enumerate(self._plans.items()):
-                print_plan(self._view.console, plan)
+                self._view.show_plan(plan)
                 share_s = (self._deadline_s - time.monotonic()) / (len(self._plans) - index)
                 self._tune(scenario, time.monotonic() + share_s)
             self.findings = self._write_system_file()
@@ -129,13 +118,8 @@ class Tuner:
             self.study = read_study(self.folder)
             self._view.console.print(f"Resuming the study in {self.folder}.")
         for scenario, plan in self._plans.items():
-            ours = _identity(plan)
-            theirs = self.study.identities.setdefault(scenario, ours)
-            if keys := [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]:
-                raise InputError(
-                    f"The study in {self.folder} was run with another {', '.join(keys)}, so its scores would not "
-                    "compare. Restore that, or choose another --out."
-                )
+            ours = identity_of(plan)
+            refuse_changes(self.folder / STUDY_FILE, self.study.identities.setdefault(scenario, ours), ours)
         self.study.write(self.folder)
 
     def _tune(self, scenario: Scenario, share_ends_s: float) -> None:
@@ -261,14 +245,3 @@ def _rounded(score: float) -> str:
 
 def _unit(scenario: Scenario) -> str:
     return "tokens/s" if scenario == "offline" else "queries/s"
-
-
-def _identity(plan: RunPlan) -> dict[str, Any]:
-    """Defaults are left out, so that a setting added in a later release does not bar resuming."""
-    checkpoint, dataset = plan.inputs.checkpoint, plan.inputs.dataset
-    settings = plan.settings.model_dump(mode="json", exclude_defaults=True, exclude=_UNCOMPARED)
-    contents = {
-        "checkpoint": checkpoint and checkpoint.fingerprint,
-        "dataset content": dataset and dataset.content_sha256,
-    }
-    return {**flatten(without_secrets(settings)), **contents}

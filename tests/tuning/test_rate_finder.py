@@ -16,6 +16,7 @@ from harness.tuning.referee import Referee
 LIMITS = LatencyLimits(ttft_ms=2000, tpot_ms=200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "seed"), [("TPOT, 1 replica", 1), ("KV cache, 1 replica", 2), ("batch limit, 2 replicas", 3)]
 )
@@ -28,6 +29,7 @@ def test_it_lands_within_three_percent_under_the_limit_in_eight_probes(model, se
     assert all(not probe.complete for probe in probes if not probe.passed), "a hopeless probe ran to its end"
 
 
+@pytest.mark.slow
 def test_a_budget_is_kept_by_shortening_the_probes():
     runner, qps, probes = search_virtually("KV cache, 1 replica", 1, budget_s=1200)
     assert runner.now_s() <= 1202
@@ -45,10 +47,12 @@ def test_a_budget_never_passes_off_the_filling_of_a_batch_as_the_offline_rate():
     assert offline_qps(160) == pytest.approx(offline_qps(math.inf), rel=0.2)
 
 
-def test_a_pass_is_not_undone_by_a_shorter_look_at_the_budgets_end():
+@pytest.mark.slow
+def test_a_budget_shorter_than_one_test_still_lands_within_five_percent():
+    """Here the batch fills for minutes."""
     runner, qps, probes = search_virtually("TPOT, 1 replica", 201, budget_s=1800)
-    assert len({probe.qps for probe in probes}) == len(probes)
-    assert runner.passes(qps)
+    assert runner.passes(qps) and not runner.passes(1.05 * qps)
+    assert all(probe.tpot_p99_ms > 200 for probe in probes if probe.outcome == "failed")
 
 
 def walk(ladder, passes):
@@ -105,8 +109,29 @@ def test_slow_growth_that_would_cross_the_limit_is_not_passed():
 
     assert first_ruling(creeping, 100)[0] < 100
     assert (first_ruling(creeping, 190)[0] or math.inf) > 400
-    _, ruling = first_ruling(creeping, 190, cut_s=100)
-    assert not ruling.passed and "growing" in ruling.reason
+    _, ruling = first_ruling(lambda second: creeping(2 * second), 190, cut_s=100)
+    assert (ruling.passed, ruling.decided) == (False, False) and "rose from" in ruling.reason
+
+
+def test_a_batch_that_is_still_filling_at_half_the_limit_passes_when_time_is_short():
+    def filling(second):
+        return 3000 * (1 - math.exp(-second / 60)) * min(second / 200, 1)
+
+    assert first_ruling(filling, 97, least_share=1, cut_s=100)[1].passed
+
+
+def test_an_undecided_probe_bounds_nothing():
+    def probe(qps, passed):
+        return Probe(
+            qps=qps, passed=bool(passed), decided=passed is not None, complete=False, reason="", samples=1, duration_s=1
+        )
+
+    ladder = Ladder(100, 5000, 8, 200)
+    for noted in (probe(100, True), probe(102, None), probe(100, None)):
+        ladder.note(noted)
+    assert (ladder.best.qps, ladder.is_closed, ladder.next_step().qps) == (100, False, 102)
+    ladder.note(probe(110.4, True))
+    assert ladder.best.qps == 110.4 and ladder.next_step().qps > 110.4
 
 
 @pytest.mark.parametrize(("issued", "misses", "fails"), [(5000, 168, False), (5000, 169, True), (60, 41, True)])

@@ -1,62 +1,112 @@
-"""The command, through real LoadGen."""
+"""The command: through real LoadGen, and on scripted verdicts."""
 
 import json
 import signal
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from harness.base.errors import Fault
+from harness.base.findings import Finding
+from harness.config.layers import Choices, resolve
+from harness.logs.figures import Figures
+from harness.rules.rounds import LatencyLimits
+from harness.runs.record import read_record
+from harness.tuning.referee import Ruling
+from harness.tuning.runner import _ruling
+from harness.tuning.search import Search, SearchRequest
 from tests.support import COMMAND, sets, tokenrig, wait_until
 
 
 def rate_in(system, scenario):
-    return tokenrig("run", scenario, "--system", system, "--dry-run").result["loadgen"]["target_qps"]
+    return resolve(Choices(str(system)), scenario).qps
 
 
-def test_a_search_loads_once_and_writes_a_system_that_accumulates(small_system):
-    outcome = tokenrig("search", "--system", small_system, "--samples", 60, "--confirm")
+def searched(view, system="instant", scenario="server", **request):
+    search = Search(SearchRequest(choices=Choices(str(system)), scenario=scenario, **request), view)
+    search.run()
+    return search
+
+
+def messages(search):
+    return {finding.rule: finding.message for finding in search.record.findings}
+
+
+@pytest.mark.slow
+def test_a_search_loads_once_and_confirms_its_answer(small_system):
+    outcome = tokenrig("search", "--system", small_system, "--samples", 30, "--confirm")
     found = outcome.result
-    assert outcome.status == 0 and found["confirmed"]
+    assert outcome.status == 0 and found["confirmed"] and found["benchmark"] == "llama2-70b"
     assert outcome.stderr.count("Loading 1 simulated replica(s)...") == 1
-    assert 20 < found["qps"] <= found["offline_qps"] < 100
-    passed = [probe for probe in found["probes"] if probe["passed"] and probe["qps"] == found["qps"]][-1]
-    assert passed["confirmation"] and passed["samples"] == 600
-    assert tokenrig("check", outcome.folder / passed["folder"]).status == 0
-
-    small_system.unlink()
-    second = tokenrig("search", "interactive", "--system", found["system_file"], "--samples", 40).result
-    assert Path(second["system_file"]).name == small_system.name
-    assert "unconfirmed" in {finding["rule"] for finding in second["findings"]}
-    assert rate_in(second["system_file"], "server") == found["qps"]
-    assert rate_in(second["system_file"], "interactive") == second["qps"]
-
+    assert 0.97 < found["qps"] / found["offline_qps"] <= 1.001
+    last = found["probes"][-1]
+    assert (last["qps"], last["confirmation"], last["samples"], last["decided"]) == (found["qps"], True, 60, True)
+    assert read_record(outcome.folder / last["folder"]).passed
+    assert rate_in(found["system_file"], "server") == found["qps"]
     page = Path(tokenrig("report", outcome.folder).result["report"]).read_text()
     assert "TTFT by rate" in page and f"{found['qps']:g}" in page
+    assert "TTFT p99 of all samples" in page and "Later TTFT p99" in page
 
 
-def test_confirming_steps_down_from_a_rate_that_only_a_short_probe_passes(small_system):
-    limit = sets("loadgen.ttft_limit_ms=400")
-    outcome = tokenrig("search", "--system", small_system, "--samples", 99, "--qps", 100, "--confirm", *limit)
-    short = max(probe["qps"] for probe in outcome.result["probes"] if probe["passed"] and not probe["confirmation"])
-    first = next(probe for probe in outcome.result["probes"] if probe["confirmation"])
-    assert first["qps"] == short and not first["passed"] and not first["complete"] and first["samples"] < 600
-    assert outcome.result["confirmed"] and outcome.result["qps"] < short
-    assert "bottleneck-batch-limit" in outcome.rules("info")
+def test_a_finished_probe_is_ruled_on_by_its_findings_rules():
+    def ruling(finding, short=True):
+        figures, limits = Figures(tpot_p99_ms=250, sample_count=9), LatencyLimits(ttft_ms=2000, tpot_ms=200)
+        return _ruling(SimpleNamespace(findings=[finding], short=short, figures=figures, limits=limits), Path())
+
+    assert ruling(Finding.error("tpot-limit", "?")) == Ruling(False, "TPOT p99 was 250.0 ms, and must be under 200 ms")
+    growing = Finding.warning("queue-growing", "?")
+    assert (ruling(growing).passed, ruling(growing, short=False).passed) == (False, True)
+    assert ruling(Finding.info("early-stopping", "?")).passed
+    with pytest.raises(Fault, match="no rate can mend"):
+        ruling(Finding.error("one-token-answer", "?"))
 
 
+def test_the_written_system_stands_alone_and_accumulates(small_system, scripted, view):
+    scripted(lambda settings, qps: qps <= {"server": 80, "interactive": 40}[settings.scenario])
+    first = searched(view, small_system)
+    small_system.unlink()
+    second = searched(view, first.system_file, "interactive", samples=40)
+    assert second.system_file.name == small_system.name and "unconfirmed" in messages(second)
+    assert 80 / 1.02 < rate_in(second.system_file, "server") <= 80
+    assert 40 / 1.02 < rate_in(second.system_file, "interactive") <= 40
+
+
+def test_confirming_steps_down_from_a_rate_that_only_a_short_probe_passes(scripted, view):
+    scripted(lambda settings, qps: qps <= (95 if settings.samples else 80))
+    search = searched(view, samples=99, confirm=True)
+    first = next(probe for probe in search.record.probes if probe.confirmation)
+    assert 93 < first.qps <= 95 and first.outcome == "failed"
+    assert search.record.confirmed and 80 / 1.02 < search.record.qps <= 80
+    assert "which failed" in messages(search)["bottleneck-kv-cache"]
+
+
+def test_an_undecided_probe_is_never_given_as_a_failure(scripted, view):
+    scripted(lambda _, qps: True if qps <= 80 else None)
+    found = messages(search := searched(view, budget_s=100))
+    assert {probe.outcome for probe in search.record.probes} == {"passed", "undecided"}
+    assert "bottleneck-kv-cache" not in found and "are still unknown" in found["unfinished-search"]
+    scripted(lambda *_: None)
+    assert "before any probe could be judged" in messages(searched(view, budget_s=100))["no-rate"]
+
+
+@pytest.mark.slow
 def test_an_engine_too_slow_at_any_rate_gets_no_file_and_a_reason(small_system):
-    outcome = tokenrig("search", "--system", small_system, "--samples", 30, *sets("loadgen.tpot_limit_ms=1"))
+    short = ["--samples", 2, "--qps", 0.5, *sets("loadgen.tpot_limit_ms=1")]
+    outcome = tokenrig("search", "--system", small_system, *short)
     assert (outcome.status, outcome.result["qps"], outcome.result["system_file"]) == (1, None, None)
-    assert "must get faster" in outcome.message("no-rate")
+    assert "TPOT was" in outcome.message("no-rate") and "must get faster" in outcome.message("no-rate")
 
 
+@pytest.mark.slow
 def test_a_budget_too_short_for_any_probe_says_so():
     outcome = tokenrig("search", "--system", "simulated", "--budget", 1, *sets("replicas.count=1", "warmup.samples=0"))
     assert outcome.status == 1 and "--budget" in outcome.message("no-rate")
     assert outcome.result["offline_qps"] is None
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_keeps_its_probes_and_gives_no_answer(small_system):
     record = Path("out/search.json")
     arguments = ["search", "--system", small_system, "--qps", "200", "--out", "out"]
@@ -84,6 +134,6 @@ def test_search_and_tune_run_on_a_real_engine(small_model, monkeypatch):
     common = ["--model", small_model, "--samples", 6, *sets("generation.max_new_tokens=4")]
     tuned = tokenrig("tune", "offline", "--trials", 2, *common)
     assert [trial["status"] for trial in tuned.result["trials"]] == ["scored", "scored"]
-    searched = tokenrig("search", "--system", tuned.result["system_file"], "--samples", 6)
-    assert searched.status == 0 and searched.result["kind"] == "trial"
-    assert rate_in(searched.result["system_file"], "server") == searched.result["qps"]
+    found = tokenrig("search", "--system", tuned.result["system_file"], "--samples", 6)
+    assert found.status == 0 and found.result["kind"] == "trial"
+    assert rate_in(found.result["system_file"], "server") == found.result["qps"]

@@ -1,26 +1,30 @@
 import json
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from harness.base.errors import InputError
+from harness.base.errors import Fault, InputError, WriteFault
 from harness.base.files import shipped_names
 from harness.config.layers import Choices, resolve
 from harness.runs.plan import prepare
 from harness.tuning.space import Dimension, tuning_space
-from harness.tuning.study import Study, Trial, next_changes
+from harness.tuning.study import Study, Trial, next_changes, read_study
 from harness.tuning.system_file import SystemFile
+from harness.tuning.tune import Tuner, TuneRequest
 from tests.support import COMMAND, sets, tokenrig, wait_until
 
 SEQUENCES = "engine.options.max_num_seqs"
 ONLY = ["tune.options.max_num_batched_tokens=null"]
 
 
+@pytest.mark.slow
 def test_it_finds_the_gain_survives_a_dead_engine_and_writes_a_system(small_system):
     ranges = sets(*ONLY, "tune.options.max_num_seqs=[32]", "tune.options.fault=[null, {kind: die}]")
-    outcome = tokenrig("tune", "offline", "--system", small_system, "--samples", 128, *ranges)
+    ranges += sets("engine.options.max_num_seqs=2", "engine.options.cost.overhead_ms=20")  # 3.2 s against 0.2 s
+    outcome = tokenrig("tune", "offline", "--system", small_system, "--samples", 32, *ranges)
     gain = outcome.result["scenarios"]["offline"]
     assert (outcome.status, gain["trials"], gain["failed_trials"]) == (0, 3, 1)
     assert gain["changes"][SEQUENCES] == 32 and gain["gain"] > 0.5
@@ -28,20 +32,39 @@ def test_it_finds_the_gain_survives_a_dead_engine_and_writes_a_system(small_syst
     system = outcome.result["system_file"]
     assert f"{gain['gain']:+.1%}" in Path(system).read_text()
     offline, server = (resolve(Choices(system), scenario) for scenario in ("offline", "server"))
-    assert (offline.engine.options["max_num_seqs"], server.engine.options["max_num_seqs"]) == (32, 8)
+    assert (offline.engine.options["max_num_seqs"], server.engine.options["max_num_seqs"]) == (32, 2)
     assert offline.samples is None
     assert len(tokenrig("report", outcome.folder).result["runs"]) == 2
 
 
-def test_settings_that_break_a_limit_cannot_win(small_system):
-    """The second has the higher throughput by far, and a TPOT over the limit."""
-    ranges = ["tune.options.max_num_seqs=[256]", "tune.options.cost=[{overhead_ms: 70}]", "loadgen.tpot_limit_ms=60"]
-    outcome = tokenrig("tune", "server", "--system", small_system, "--samples", 40, *sets(*ONLY, *ranges))
-    assert [trial["status"] for trial in outcome.result["trials"]] == ["scored", "failed"]
-    assert "TPOT" in outcome.result["trials"][1]["cause"]
-    assert outcome.result["scenarios"]["server"]["changes"] == {}
+def tuned(view, scenario, *assignments, budget_s=600):
+    choices = Choices("instant", assignments=[*ONLY, *assignments])
+    tuner = Tuner(TuneRequest(choices=choices, scenarios=[scenario], budget_s=budget_s, trials=9), view)
+    tuner.run()
+    return tuner
 
 
+def test_the_highest_passing_rate_wins_and_settings_that_pass_at_none_fail(scripted, view):
+    highest_qps = {1024: 85, 64: 0, 512: 95}
+    scripted(lambda settings, qps: qps <= highest_qps[settings.engine.options["max_num_seqs"]])
+    tuner = tuned(view, "server", "tune.options.max_num_seqs=[64, 512]")
+    gain = tuner.gain("server")
+    assert (gain.changes, gain.trials, gain.failed_trials) == ({SEQUENCES: 512}, 3, 1)
+    assert gain.gain == pytest.approx(95 / 85 - 1, abs=0.025)
+    assert "the lowest rate tried" in next(trial.cause for trial in tuner.study.trials if not trial.score)
+
+
+def test_a_full_disk_ends_the_study_without_blaming_the_settings(scripted, view):
+    def fail(*_):
+        raise WriteFault("The quota is used up.")
+
+    scripted(fail)
+    with pytest.raises(Fault, match="Make room"):
+        tuned(view, "server")
+    assert [trial.status for trial in read_study(next(Path("results").iterdir())).trials] == ["unfinished"]
+
+
+@pytest.mark.slow
 def test_a_killed_study_resumes_and_only_one_process_has_it(small_system):
     arguments = ["tune", "offline", "--system", str(small_system), "--samples", "64", "--trials", "3"]
 
@@ -64,10 +87,14 @@ def test_a_killed_study_resumes_and_only_one_process_has_it(small_system):
     assert other.status == 2 and "replicas.count" in other.message("bad-input")
 
 
-def test_the_budget_ends_a_slow_load_without_blaming_the_settings(small_system):
-    outcome = tokenrig("tune", "offline", "--system", small_system, "--budget", 8, *sets("engine.options.load_s=300"))
-    assert outcome.status == 1 and "--budget" in outcome.message("no-trial")
-    assert all(trial["status"] == "unfinished" for trial in outcome.result["trials"])
+@pytest.mark.slow
+def test_the_budget_ends_a_slow_load_without_blaming_the_settings(view, monkeypatch):
+    """The study's clock stands still until a trial has begun, and then the budget is gone."""
+    clock = SimpleNamespace(monotonic=lambda: 1e9 * any(Path("results").glob("*/trial-001")))
+    monkeypatch.setattr("harness.tuning.tune.time", clock)
+    tuner = tuned(view, "offline", "engine.options.load_s=300", budget_s=0.5)
+    assert [trial.status for trial in tuner.study.trials] == ["unfinished"]
+    assert "--budget" in tuner.findings[0].message
 
 
 def space_of(*assignments):
@@ -104,6 +131,7 @@ def test_a_bad_range_is_refused_by_name(assignment, words):
         space_of(assignment)
 
 
+@pytest.mark.slow
 def test_optuna_learns_to_avoid_running_out_of_memory_and_repeats_nothing():
     space = {name: Dimension(list(range(17)), True, 2) for name in ("a", "b")}
     study = Study(system="any", kind="simulated")

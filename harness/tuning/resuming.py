@@ -1,0 +1,51 @@
+"""What lets a study or a sweep go on in a later sitting: its folder, and the settings that its figures depend on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from harness.base.errors import InputError
+from harness.base.locks import locked
+from harness.config.layers import flatten
+from harness.runs.plan import RunPlan
+from harness.runs.record import without_secrets
+
+Identity = dict[str, Any]
+
+CHECKPOINT_FILES = "set of checkpoint files"
+# These change no figure.
+_UNCOMPARED = {"system", "description", "qps", "timeouts", "tune"}
+
+
+def identity_of(plan: RunPlan) -> Identity:
+    """Defaults are left out, so that a setting added in a later release does not bar resuming."""
+    checkpoint, dataset = plan.inputs.checkpoint, plan.inputs.dataset
+    settings = plan.settings.model_dump(mode="json", exclude_defaults=True, exclude=_UNCOMPARED)
+    settings.get("engine", {}).pop("vouch", None)
+    contents = {
+        "checkpoint": checkpoint and checkpoint.fingerprint,
+        CHECKPOINT_FILES: checkpoint and checkpoint.files_sha256,
+        "dataset content": dataset and dataset.content_sha256,
+    }
+    return {**flatten(without_secrets(settings)), **contents}
+
+
+def refuse_changes(record_file: Path, theirs: Identity, ours: Identity) -> None:
+    if CHECKPOINT_FILES not in theirs:  # the first release did not record them
+        ours = {key: value for key, value in ours.items() if key != CHECKPOINT_FILES}
+    if keys := [key for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]:
+        raise InputError(
+            f"The {record_file.stem} in {record_file.parent} was run with another {', '.join(keys)}, so its figures "
+            "would not compare. Restore that, or choose another --out."
+        )
+
+
+@contextmanager
+def holding(record_file: Path, command: str) -> Iterator[None]:
+    """Lock the record's folder, which must be empty or this record's."""
+    folder, lock = record_file.parent, record_file.with_name(f".{record_file.stem}")
+    if not lock.exists() and not record_file.exists() and any(folder.glob("*")):
+        raise InputError(f"{folder} holds other files and no {record_file.stem}. Choose an empty or new --out.")
+    with locked(lock, command):
+        yield

@@ -1,0 +1,128 @@
+"""Measure throughput against latency over a range of rates, on engines that stay loaded."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from harness.base.errors import Fault, InputError
+from harness.config.layers import changed
+from harness.config.settings import MIN_QPS, Settings
+from harness.loadgen.supervise import Trace
+from harness.runs.folder import RESULTS, claim_folder
+from harness.runs.plan import RunPlan, prepare
+from harness.runs.session import Session
+from harness.tuning.rate_finder import measure_offline
+from harness.tuning.referee import is_overloaded, later_p99s_ms
+from harness.tuning.resuming import holding, identity_of, refuse_changes
+from harness.tuning.runner import LoadgenRunner, TuningView
+from harness.tuning.sweep_record import SWEEP_FILE, Point, SweepRecord, read_sweep
+
+# Of the Offline rate. Published Server rates are 82% to 98% of it, and Interactive's 31% to 69%.
+_SHARES = {"server": (0.25, 0.5, 0.7, 0.8, 0.9, 1, 1.2), "interactive": (0.15, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9, 1.1)}
+_POINT_S, _MIN_SAMPLES = 300, 100
+_OVERLOADED = "it was overloaded, so it was ended early"
+
+
+class Sweep:
+    """Making one checks the settings and finds the folder. Nothing loads before `run`."""
+
+    def __init__(self, settings: Settings, rates: Sequence[float], out: Path | None, view: TuningView) -> None:
+        self._view, self._plan = view, prepare(changed(settings, {"qps": None}))
+        for qps in rates:
+            self._plan_at(qps)
+        assert self._plan.limits is not None
+        self._shown_plan = self._plan_at(min(rates, default=1))
+        self.record = SweepRecord(
+            kind=self._shown_plan.kind,
+            system=settings.system,
+            benchmark=self._plan.benchmark.name,
+            scenario=settings.scenario,
+            round=self._plan.rules.round.name,
+            limits=self._plan.limits,
+            identity=identity_of(self._plan),
+            rates=sorted(set(rates)),
+        )
+        label = f"{settings.system}-{settings.scenario}-sweep"
+        self.folder = out.expanduser() if out else self._unfinished() or claim_folder(None, label)
+        if out is None and not (self.folder / SWEEP_FILE).exists():
+            self.record.write(self.folder)
+
+    def run(self) -> None:
+        with holding(self.folder / SWEEP_FILE, "sweep"), Session(self._view) as session:
+            self._resume()
+            record, runner = self.record, LoadgenRunner(session, self._plan, self.folder)
+            self._view.show_plan(self._shown_plan)
+            for qps in record.rates or self._choose_rates(runner):
+                if not record.rates and not all(point.complete for point in record.points if point.qps < qps):
+                    break
+                if all(point.qps != qps for point in record.points):
+                    record.points = sorted([*record.points, self._measure(runner, qps)], key=lambda point: point.qps)
+                    record.write(self.folder)
+            record.finished = True
+            record.write(self.folder)
+
+    def _plan_at(self, qps: float) -> RunPlan:
+        """Unless its length is given, a point is a trial with five minutes of arrivals."""
+        plan = self._plan
+        if plan.is_short:
+            plan = replace(plan, settings=changed(plan.settings, {"qps": qps}))
+            plan.loadgen_spec(qps, plan.time_scale)  # refuses a rate that LoadGen cannot issue
+            return plan
+        samples = min(max(math.ceil(qps * _POINT_S), _MIN_SAMPLES), plan.benchmark.sample_count)
+        return prepare(changed(plan.settings, {"qps": qps, "samples": samples}))
+
+    def _unfinished(self) -> Path | None:
+        """The newest that this very command left. A finished one is not reused: the machine may have changed."""
+        for path in sorted(RESULTS.glob(f"*/{SWEEP_FILE}"), reverse=True):
+            with contextlib.suppress(InputError):
+                other = read_sweep(path.parent)
+                if not other.finished and (other.identity, other.rates) == (self.record.identity, self.record.rates):
+                    return path.parent
+        return None
+
+    def _resume(self) -> None:
+        if (self.folder / SWEEP_FILE).exists():
+            earlier = read_sweep(self.folder)
+            refuse_changes(self.folder / SWEEP_FILE, earlier.identity, self.record.identity)
+            self.record.offline_qps, self.record.points = earlier.offline_qps, earlier.points
+            if earlier.points:
+                self._view.console.print(f"Resuming the sweep in {self.folder}, after {len(earlier.points)} point(s).")
+        self.record.write(self.folder)
+
+    def _choose_rates(self, runner: LoadgenRunner) -> list[float]:
+        if self.record.offline_qps is None:
+            self._view.console.print("Measuring the Offline rate, to choose the range.")
+            self.record.offline_qps = measure_offline(runner)
+            self.record.write(self.folder)
+        if self.record.offline_qps is None:
+            raise Fault("Offline finished no sample, so there is no rate to go by. Give the rates with --qps.")
+        top_qps = min(self.record.offline_qps, runner.max_qps / max(_SHARES[self.record.scenario]) / 1.01)
+        return [max(float(f"{share * top_qps:.3g}"), MIN_QPS) for share in _SHARES[self.record.scenario]]
+
+    def _measure(self, runner: LoadgenRunner, qps: float) -> Point:
+        def stop_when(trace: Trace) -> str | None:
+            return f"At this rate {_OVERLOADED}." if is_overloaded(trace, runner.limits, runner.time_scale) else None
+
+        runner.plan = self._plan_at(qps)
+        outcome = runner.server(qps, stop_when)
+        run, progress = runner.records[outcome.folder or ""], outcome.trace.progress
+        duration_s, figures = progress.elapsed_s * runner.time_scale, run.figures
+        ttft_ms, tpot_ms = figures.ttft_p99_ms, figures.tpot_p99_ms
+        if outcome.ruling is None:
+            ttft_ms, tpot_ms = later_p99s_ms(outcome.trace.samples, runner.time_scale)
+        point = Point(
+            qps=qps,
+            passed=run.passed,
+            complete=outcome.ruling is not None,
+            reason=outcome.ruling.reason if outcome.ruling else _OVERLOADED,
+            samples=progress.issued,
+            duration_s=duration_s,
+            tokens_per_second=figures.tokens_per_second or progress.output_tokens / duration_s,
+            ttft_p99_ms=ttft_ms,
+            tpot_p99_ms=tpot_ms,
+            folder=outcome.folder,
+        )
+        self._view.console.print(f"{qps:,g} queries/s {point.outcome}: {point.reason}.")
+        return point
