@@ -10,8 +10,10 @@ from harness.cli import (
     bench_collectives,
     bench_kernels,
     check,
+    compare,
     data,
     doctor,
+    listing,
     plan,
     quantize,
     report,
@@ -19,6 +21,7 @@ from harness.cli import (
     score,
     search,
     submit,
+    sweep,
     tune,
 )
 
@@ -31,7 +34,10 @@ app.command()(data.data)
 app.command()(quantize.quantize)
 app.command()(doctor.doctor)
 app.command()(search.search)
+app.command()(sweep.sweep)
 app.command()(tune.tune)
+app.command("list")(listing.list_runs)
+app.command()(compare.compare)
 app.command()(report.report)
 app.command()(plan.plan)
 

@@ -10,10 +10,15 @@ from pandas import DataFrame, Series
 
 from harness.report.figures import BLUE, GREEN, GREY, ORANGE, RED, SERIES, Chart, chart
 from harness.report.result import Result
+from harness.rules.rounds import LatencyLimits
 from harness.telemetry.series import Floats, p99, tokens_by
+from harness.tuning.ladder import Probe
 from harness.tuning.search_record import SearchRecord
+from harness.tuning.sweep_record import SweepRecord
 
 _POINTS = 120
+_MARKS = "A dot passed, a cross failed, a triangle is off the scale"
+_MARKERS = {"passed": ("o", BLUE, BLUE), "failed": ("X", RED, RED), "undecided": ("o", GREY, "white")}
 _TIME = "seconds into the test"
 _LATENCIES = {"ttft_ms": ("TTFT", "time to first token, ms"), "tpot_ms": ("TPOT", "time per output token, ms")}
 
@@ -84,11 +89,31 @@ def power_charts(result: Result) -> list[Chart]:
 
 
 def search_charts(search: SearchRecord) -> list[Chart]:
-    caption = "Each probe's 99th percentile: a dot if it passed, a cross if it failed. The green line is the answer."
+    caption = (
+        f"Over the later half of each probe's answers. {_MARKS}, a ring is undecided, and the green line is the answer."
+    )
+    return _probe_charts(search.probes, search.limits, ("qps", "rate", "queries/s"), caption, search.qps)
+
+
+def sweep_charts(sweep: SweepRecord) -> list[Chart]:
+    caption = f"{_MARKS}; each is labelled with its queries/s."
+    return _probe_charts(sweep.points, sweep.limits, ("tokens_per_second", "throughput", "tokens/s"), caption, None)
+
+
+def _probe_charts(
+    probes: Sequence[Probe], limits: LatencyLimits, by: tuple[str, str, str], caption: str, answer: float | None
+) -> list[Chart]:
+    """`by` is the attribute along the bottom, its name and its unit."""
+    probes = sorted((probe for probe in probes if probe.ttft_p99_ms is not None), key=lambda probe: probe.qps)
     return [
-        chart(f"{short} by rate", caption, ("queries/s", f"{short} p99, ms"), partial(_draw_probes, search, name))
+        chart(
+            f"{short} by {by[1]}",
+            caption,
+            (by[2], f"{short} p99, ms"),
+            partial(_draw_probes, probes, by[0], name.replace("_ms", "_p99_ms"), getattr(limits, name), answer),
+        )
         for name, (short, _) in _LATENCIES.items()
-        if any(probe.ttft_p99_ms is not None for probe in search.probes)
+        if probes
     ]
 
 
@@ -184,17 +209,21 @@ def _draw_bars(values: "Series[float]", axes: Axes) -> None:
     axes.grid(axis="x", visible=False)
 
 
-def _draw_probes(search: SearchRecord, name: str, axes: Axes) -> None:
-    key = name.replace("_ms", "_p99_ms")
-    probes = sorted((probe for probe in search.probes if getattr(probe, key) is not None), key=lambda probe: probe.qps)
-    axes.plot([probe.qps for probe in probes], [getattr(probe, key) for probe in probes], color="#c5cbd3", linewidth=1)
-    for probe in probes:
-        marker, colour = ("o", BLUE) if probe.passed else ("X", RED)
-        axes.plot(probe.qps, getattr(probe, key), marker, color=colour, markersize=7)
-    axes.axhline(getattr(search.limits, name), color=RED, linewidth=1.2, label="limit")
-    if search.qps is not None:
-        axes.axvline(search.qps, color=GREEN, linewidth=1.2, zorder=1)
-    axes.set_ylim(0, axes.get_ylim()[1] * 1.08)
+def _draw_probes(probes: list[Probe], x: str, y: str, limit_ms: float, answer: float | None, axes: Axes) -> None:
+    # An overloaded point would flatten the rest.
+    top_ms = min(max(limit_ms, *(getattr(probe, y) for probe in probes)), 3 * limit_ms)
+    places = [(getattr(probe, x), min(getattr(probe, y), top_ms)) for probe in probes]
+    axes.plot(*zip(*places, strict=True), color="#c5cbd3", linewidth=1)
+    for probe, place in zip(probes, places, strict=True):
+        marker, colour, face = _MARKERS[probe.outcome]
+        is_higher = getattr(probe, y) > top_ms
+        axes.plot(*place, "^" if is_higher else marker, color=colour, markerfacecolor=face, markersize=7)
+        if x != "qps":
+            axes.annotate(f"{probe.qps:,g}", place, xytext=(-4, 5), textcoords="offset points", ha="right", size=8)
+    axes.axhline(limit_ms, color=RED, linewidth=1.2, label="limit")
+    if answer is not None:
+        axes.axvline(answer, color=GREEN, linewidth=1.2, zorder=1)
+    axes.set(ylim=(0, 1.15 * top_ms), xlim=(None if x == "qps" else 0, None))
 
 
 def _from_zero(axes: Axes) -> None:

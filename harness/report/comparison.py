@@ -8,24 +8,27 @@ from typing import Any
 from harness.base import text
 from harness.report.published import known_gpu
 from harness.report.result import Result
-from harness.rules.floors import JUDGED
+from harness.rules.benchmarks import load_benchmark
 from harness.runs.diagnosis import RULE_PREFIX
 
 
 def summary_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
     rows = []
+    baselines = {_contest(run): run for run in reversed(results) if run.tokens_per_second and run.verdict == "passed"}
+    # The default benchmark's columns are always there, for the programs that read them.
+    benchmarks = [load_benchmark(), *(result.rules.benchmark for result in results if result.rules)]
+    metrics = dict.fromkeys(metric for benchmark in benchmarks for metric in benchmark.accuracy.judged)
     for result in results:
         check, seen = result.check, result.observations.telemetry
         base = _scaling_base(result, results)
-        first = next(
-            (other for other in results if other.check.scenario == check.scenario and other.tokens_per_second), None
-        )
+        first = baselines.get(_contest(result))
         bottlenecks = (finding.rule for finding in result.bottlenecks)
         rows.append(
             {
                 "run": result.letter,
                 "folder": str(result.folder),
                 "system": result.system,
+                "benchmark": result.benchmark,
                 "scenario": check.scenario,
                 "mode": check.mode,
                 "kind": result.kind,
@@ -44,7 +47,7 @@ def summary_rows(results: Sequence[Result]) -> list[dict[str, Any]]:
                 "power_w": seen.power_w,
                 "tokens_per_joule": seen.tokens_per_joule,
                 "bottleneck": next(bottlenecks, "").removeprefix(RULE_PREFIX) or None,
-                **{metric: result.accuracy.get(metric) for metric in JUDGED},
+                **{metric: result.accuracy.get(metric) for metric in metrics},
             }
         )
     return rows
@@ -79,6 +82,11 @@ def _cell(value: Any) -> str | float | None:
     return value if value is None or type(value) is int else as_text(value)
 
 
+def _contest(result: Result) -> tuple[object, ...]:
+    """Scores compare only within this. Logs of an unknown benchmark have no baseline, since none of them passed."""
+    return result.benchmark, result.check.scenario, result.kind == "simulated"
+
+
 def _ratio(value: float | None, base: float | None) -> float | None:
     return value / base if value and base else None
 
@@ -88,7 +96,7 @@ def _scaling_base(result: Result, results: Sequence[Result]) -> Result | None:
 
     def work(test: Result) -> tuple[object, ...]:
         names = ("model", "dataset", "engine.name", "rehearsal.layers", "framework", "versions.vllm")
-        return (test.check.scenario, test.kind, known_gpu(test.gpu) or test.gpu, *map(test.settings.get, names))
+        return (*_contest(test), test.kind, known_gpu(test.gpu) or test.gpu, *map(test.settings.get, names))
 
     smaller = [
         other

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 from harness.report.result import Result
 from harness.rules.early_stopping import MIN_QUERIES, allowed_over_limit
-from harness.rules.floors import JUDGED_ROUGE, floor, length_band
-from harness.rules.rounds import DEFAULT_ROUND, load_round
 
 
 @dataclass(frozen=True)
@@ -25,18 +23,32 @@ class AccuracyRow:
     metric: str
     value: float
     reference: float
-    # For the 99% and the 99.9% target: the bound, the margin, and whether it holds.
-    targets: list[tuple[str, float, bool]]
+    # By the column's label, for each of the benchmark's targets: the bound, the margin, and whether it holds.
+    targets: dict[str, tuple[str, float, bool]]
+    is_length: bool = False
 
 
 def cards(result: Result) -> list[Card]:
     found = [_search_card(result)] if result.search else []
+    if sweep := result.sweep:
+        rate, detail = f"{sweep.best.qps:,g}" if sweep.best else "none", f"of {len(sweep.points)} rates"
+        found.append(
+            Card(
+                "Highest pass",
+                rate,
+                "queries/s",
+                f"{detail}; the other cards are about {'it' if sweep.best else 'the lowest'}",
+            )
+        )
     if result.check.mode == "performance":
         found += _throughput(result) + _latencies(result) + _early_stopping(result) + _length(result)
-    if rows := [row for row in accuracy_rows(result) if row.metric in JUDGED_ROUGE]:
-        nearest = min(rows, key=lambda row: row.targets[-1][1] / row.reference)
-        _, margin, holds = nearest.targets[-1]
-        detail = f"{abs(margin):.4f} {'above' if holds else 'BELOW'} the 99.9% floor, the closest of three"
+    if result.rules and (rows := [row for row in accuracy_rows(result) if not row.is_length]):
+        nearest = min(rows, key=lambda row: row.value / row.reference)
+        *_, (_, margin, holds) = nearest.targets.values()
+        target = result.rules.benchmark.targets[-1]
+        detail = f"{abs(margin):.4f} {'above' if holds else 'BELOW'} the {target}% floor" + ", the closest" * (
+            len(rows) > 1
+        )
         found.append(Card("Accuracy", f"{nearest.value:.4f}", nearest.metric, detail, holds))
     seen = result.observations.telemetry
     if seen.tokens_per_joule and seen.power_w:
@@ -46,16 +58,21 @@ def cards(result: Result) -> list[Card]:
 
 
 def accuracy_rows(result: Result) -> list[AccuracyRow]:
-    reference, figures = load_round(result.check.round or DEFAULT_ROUND).accuracy, result.accuracy
-    rows = []
-    for metric in (metric for metric in JUDGED_ROUGE if metric in figures):
-        value, floors = figures[metric], (floor(reference, metric, "99"), floor(reference, metric, "99.9"))
-        targets = [(f"floor {least:.4f}", value - least, value >= least) for least in floors]
-        rows.append(AccuracyRow(metric, value, getattr(reference, metric), targets))
-    if (tokens := figures.get("tokens_per_sample")) is not None:
-        low, high = length_band(reference)
-        band = (f"{low:.1f} to {high:.1f}", min(tokens - low, high - tokens), low <= tokens <= high)
-        rows.append(AccuracyRow("tokens a sample", tokens, reference.tokens_per_sample, [band, band]))
+    if result.rules is None:
+        return []
+    benchmark, figures, rows = result.rules.benchmark, result.accuracy, []
+    labels = {target: f"Margin at {target}%" for target in benchmark.targets}
+    for metric, reference in benchmark.accuracy.scores.items():
+        if (value := figures.get(metric)) is not None:
+            floors = {label: benchmark.accuracy.floor(metric, target) for target, label in labels.items()}
+            targets = {name: (f"floor {least:.4f}", value - least, value >= least) for name, least in floors.items()}
+            rows.append(AccuracyRow(metric, value, reference, targets))
+    length = benchmark.accuracy.length
+    if length.reference and (size := figures.get(length.metric)) is not None:
+        low, high = length.band
+        band = (f"{low:,.1f} to {high:,.1f}", min(size - low, high - size), low <= size <= high)
+        name = {"tokens_per_sample": "tokens a sample", "gen_len": "characters in all"}[length.metric]
+        rows.append(AccuracyRow(name, size, length.reference, dict.fromkeys(labels.values(), band), is_length=True))
     return rows
 
 
@@ -83,11 +100,10 @@ def _latencies(result: Result) -> list[Card]:
     figures, limits = result.check.figures, result.check.limits
     if limits is None:
         return []
-    official = load_round(result.check.round or DEFAULT_ROUND).limits.get(result.check.scenario)
-    whose = "the" if limits == official else "its own"
+    whose = "the" if result.rules and limits in result.rules.benchmark.limits.values() else "its own"
     return [
         Card(
-            f"{name} p99",
+            f"{name} p99" + " of all samples" * bool(result.search),
             f"{p99_ms:,.1f}",
             "ms",
             f"{abs(limit_ms - p99_ms):,.1f} ms {'under' if p99_ms < limit_ms else 'OVER'} "
@@ -121,9 +137,9 @@ def _early_stopping(result: Result) -> list[Card]:
 
 def _length(result: Result) -> list[Card]:
     figures = result.check.figures
-    if not figures.duration_s or not figures.sample_count:
+    if not figures.duration_s or not figures.sample_count or result.rules is None:
         return []
-    needed_s = load_round(result.check.round or DEFAULT_ROUND).min_duration_ms / 1e3
+    needed_s = result.rules.round.min_duration_ms / 1e3
     is_short = any(finding.rule == "min-duration" for finding in result.check.findings)
     detail = f"{figures.sample_count:,} samples; a full run needs {needed_s:g} s"
     return [Card("Length", f"{figures.duration_s:,.1f}", "s", detail, False if is_short else None)]

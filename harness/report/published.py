@@ -7,7 +7,6 @@ from functools import cache
 from harness.base.files import SHIPPED, read_yaml
 from harness.base.schema import Strict, validate
 from harness.report.result import Result
-from harness.rules.rounds import Scenario
 
 
 class Entry(Strict):
@@ -24,8 +23,9 @@ class Entry(Strict):
 
 class Published(Strict):
     sources: dict[str, str]
-    results: list[Entry]
-    best_per_chip: dict[str, dict[Scenario, str]]
+    # Each by benchmark.
+    results: dict[str, list[Entry]]
+    best_per_chip: dict[str, dict[str, dict[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,19 @@ def load_published() -> Published:
     return validate(Published, read_yaml(path), path)
 
 
+@cache
 def known_gpu(name: str | None) -> str | None:
     """As the published results call it. A GH200 is no H200."""
-    names = {entry.gpu for entry in load_published().results}
+    names = {entry.gpu for entries in load_published().results.values() for entry in entries}
     return next((gpu for gpu in sorted(names) if re.search(rf"(?<![a-z]){gpu}(?![a-z\d])", name or "", re.I)), None)
 
 
-def standing_of(result: Result) -> Standing:
+def standing_of(result: Result) -> Standing | None:
+    """None if no result of its benchmark and scenario is listed."""
     published, scenario, gpu = load_published(), result.check.scenario, known_gpu(result.gpu)
-    entries = [entry for entry in published.results if getattr(entry, scenario)]
+    entries = [entry for entry in published.results.get(result.benchmark or "", []) if getattr(entry, scenario, None)]
+    if not entries:
+        return None
     entries.sort(key=lambda entry: getattr(entry, scenario) / entry.chips)
     if alike := [entry for entry in entries if entry.gpu == gpu]:
         entries = alike
@@ -80,7 +84,7 @@ def standing_of(result: Result) -> Standing:
         gpu=gpu,
         neighbours=neighbours,
         differences=_own_differences(result),
-        best_per_chip=published.best_per_chip.get(gpu or "", {}).get(scenario),
+        best_per_chip=published.best_per_chip.get(result.benchmark or "", {}).get(gpu or "", {}).get(scenario),
         sources={name: source for name, source in published.sources.items() if any(e.round == name for e in entries)},
     )
 
@@ -104,7 +108,7 @@ def _own_differences(result: Result) -> list[str]:
     reasons = {
         kinds.get(result.kind or "", ""): result.kind in kinds,
         "is shorter than the rules require": short,
-        "is of another model than Llama-2-70B": not result.is_benchmark_model,
+        f"is of another model than {result.benchmark_title}": not result.is_benchmark_model,
         "did not pass": not result.check.passed,
         "has no known count of GPUs": result.chips is None,
     }

@@ -4,9 +4,7 @@ import contextlib
 import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
-
-import pandas
+from typing import TYPE_CHECKING, Any
 
 from harness.base.errors import InputError, first_line
 from harness.base.files import read_json_object, read_text
@@ -15,7 +13,8 @@ from harness.check.log_folder import LogCheck, check_log_folder
 from harness.config.layers import flatten
 from harness.loadgen.messages import Sample
 from harness.logs.detail_log import DETAIL_LOG, DetailLog, read_detail_log
-from harness.report.discovery import Source
+from harness.report.discovery import Source, read_tests
+from harness.rules.benchmarks import Rules, load_benchmark
 from harness.rules.fields import says_simulated
 from harness.rules.floors import ACCURACY_FILE, parse_accuracy_file
 from harness.runs import telemetry
@@ -28,6 +27,10 @@ from harness.runs.summary import KIND_LABELS
 from harness.telemetry.sensors import GpuReading
 from harness.telemetry.series import with_latencies
 from harness.tuning.search_record import SearchRecord
+from harness.tuning.sweep_record import SweepRecord
+
+if TYPE_CHECKING:
+    import pandas
 
 _PERCENTILES = (50, 90, 95, 97, 99, 99.9)
 _PERCENTILE_KEYS = {
@@ -48,20 +51,21 @@ _DESCRIBED = ("submitter", "division", "accelerator_model_name", "host_processor
 
 @dataclass(kw_only=True)
 class Result:
-    # A, B, C: its name in charts and tables.
-    letter: str
+    # A to Z, then AA: its name in charts and tables.
+    letter: str = "A"
     folder: Path
     check: LogCheck
     system: str
     kind: str | None
     record: RunRecord | None = None
     search: SearchRecord | None = None
+    sweep: SweepRecord | None = None
     gpu: str | None = None
     chips: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
-    samples: pandas.DataFrame | None = None
-    engines: pandas.DataFrame | None = None
-    gpus: pandas.DataFrame | None = None
+    samples: "pandas.DataFrame | None" = None
+    engines: "pandas.DataFrame | None" = None
+    gpus: "pandas.DataFrame | None" = None
     # From another harness's log, which holds no more of a distribution: milliseconds by percentile.
     percentiles: dict[str, dict[float, float]] = field(default_factory=dict)
     accuracy: dict[str, float] = field(default_factory=dict)
@@ -72,11 +76,30 @@ class Result:
         return self.record.observations if self.record else Observations()
 
     @property
+    def rules(self) -> Rules | None:
+        return self.check.rules
+
+    @property
+    def benchmark(self) -> str | None:
+        return self.check.benchmark
+
+    @property
+    def title(self) -> str:
+        what = {"accuracy": " accuracy", "test06": " TEST06"}.get(self.check.mode, " sweep" if self.sweep else "")
+        return f"{self.check.scenario.title()}{what} on {self.system}"
+
+    @property
+    def benchmark_title(self) -> str:
+        return self.rules.benchmark.title if self.rules else self.benchmark or "an unknown benchmark"
+
+    @property
     def kind_label(self) -> str:
         return KIND_LABELS.get(self.kind or "", "plain LoadGen logs")
 
     @property
     def verdict(self) -> str:
+        if not self.check.judged:
+            return "not judged"
         if self.record is None or self.record.status == "finished":
             return "passed" if self.check.passed else "failed"
         return "stopped early" if self.record.status == "stopped" else "unfinished"
@@ -116,17 +139,32 @@ class Result:
     @property
     def is_benchmark_model(self) -> bool:
         if self.record is None:
-            return True
+            return self.rules is not None
         cut_down = self.settings.get("rehearsal.layers") is not None
-        other_shape = self.kind == "rehearsal" and self.settings.get("model") != "llama2-70b"
+        other_shape = (
+            self.kind == "rehearsal" and self.settings.get("model") != self.record.rules.benchmark.runner.model.shape
+        )
         return not (cut_down or other_shape or any(finding.rule == "model" for finding in self.record.findings))
 
 
-def load_result(source: Source, letter: str) -> Result:
+def load_one(path: Path, benchmark: str | None) -> Result:
+    results, _ = read_tests([path], lambda source: source)
+    if len(results) != 1:
+        raise InputError(f"{path} holds {len(results)} tests, where one is needed. `tokenrig list` shows them.")
+    return load_result(results[0], benchmark)
+
+
+def load_result(source: Source, benchmark: str | None = None) -> Result:
+    """Without its tables, which only the charts need. `benchmark` settles a doubt about another harness's logs."""
     folder = source.folder
-    check = check_log_folder(folder)
+    check = check_log_folder(folder, benchmark=load_benchmark(benchmark) if benchmark else None)
     result = Result(
-        letter=letter, folder=folder, check=check, system=folder.resolve().name, kind=check.kind, search=source.search
+        folder=folder,
+        check=check,
+        system=folder.resolve().name,
+        kind=check.kind,
+        search=source.search,
+        sweep=source.sweep,
     )
     if (folder / RUN_FILE).exists():
         _add_record(result, read_record(folder))
@@ -146,19 +184,32 @@ def _add_record(result: Result, record: RunRecord) -> None:
         "loadgen": {key: value for key, value in record.loadgen.items() if key != "seeds"},
         "versions": {**record.versions, **details.get("versions", {})},
         "checkpoint": record.checkpoint and record.checkpoint.fingerprint[:16],
+        "dataset_sha256": record.dataset and record.dataset.content_sha256[:16],
+        "host": {
+            "gpus": details.get("gpus"),
+            "names": sorted({str(host) for engine in record.engines if (host := engine.get("host"))}) or None,
+        },
+        "benchmark": record.benchmark,
     }
     values = {**flatten(record.settings), **flatten(facts)}
     result.settings = {key: value for key, value in values.items() if not key.startswith("tune.")}
     result.gpu = next(iter(details.get("gpus") or []), None)
     if result.gpu or record.kind == "simulated":
         result.chips = len(record.engines) * gpus_per_replica(record.settings.get("engine", {}).get("options", {}))
+
+
+def add_tables(result: Result) -> None:
+    if result.record is None:
+        return
     samples = _table(result, SAMPLES_FILE, Sample.__struct_fields__)
     result.samples = None if samples is None else with_latencies(samples)
     result.engines = _table(result, telemetry.ENGINES_FILE, ("time_s", "replica", *telemetry.ENGINE_STATS))
     result.gpus = _table(result, telemetry.GPUS_FILE, GpuReading.__struct_fields__)
 
 
-def _table(result: Result, name: str, columns: tuple[str, ...]) -> pandas.DataFrame | None:
+def _table(result: Result, name: str, columns: tuple[str, ...]) -> "pandas.DataFrame | None":
+    import pandas
+
     if not (path := result.folder / name).exists():
         return None
     try:
@@ -173,7 +224,7 @@ def _table(result: Result, name: str, columns: tuple[str, ...]) -> pandas.DataFr
 
 def _add_log(result: Result, log: DetailLog) -> None:
     result.settings = {name: log.values[key] for name, key in _LOGGED_SETTINGS.items() if key in log.values}
-    result.settings["round"] = result.check.round
+    result.settings |= {"round": result.check.round, "benchmark": result.benchmark}
     for name, key in _PERCENTILE_KEYS.items():
         found = {percentile: log.number(key.format(percentile)) or 0 for percentile in _PERCENTILES}
         result.percentiles[name] = {percentile: ns / 1e6 for percentile, ns in found.items() if 0 < ns < 1e18}

@@ -1,9 +1,10 @@
 """Render the page and its CSV, and put them where nothing is overwritten."""
 
-import string
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 import jinja2
@@ -12,14 +13,21 @@ import harness
 from harness.base.console import format_duration
 from harness.base.errors import InputError
 from harness.base.files import write_text
+from harness.base.findings import Finding
 from harness.base.text import printable
-from harness.report import charts, comparison, margins
-from harness.report.discovery import find_sources
+from harness.logs.detail_log import DETAIL_LOG
+from harness.report import charts, comparison, margins, regression
+from harness.report.discovery import newest, read_tests
 from harness.report.published import standing_of
-from harness.report.result import Result, load_result
+from harness.report.result import Result, add_tables, load_result
+from harness.rules.benchmarks import load_benchmark
 from harness.runs.folder import claim_folder
+from harness.runs.record import RUN_FILE
 from harness.runs.summary import UNVERIFIED
 from harness.runs.telemetry import NOT_MLPERF_POWER
+
+# Each takes about a second and 300 kB. The table and the CSV hold every run.
+_EXPLAINED_RUNS = 26
 
 
 @dataclass(frozen=True)
@@ -27,19 +35,40 @@ class Written:
     page: Path
     csv: Path
     runs: list[dict[str, Any]]
+    findings: list[Finding]
 
 
-def write_report(paths: Sequence[Path], out: Path | None) -> Written:
-    sources = find_sources(paths)
-    results = [load_result(source, letter) for source, letter in zip(sources, string.ascii_uppercase, strict=False)]
-    texts = render(results), comparison.to_csv(results)
+def write_report(paths: Sequence[Path], out: Path | None, benchmark: str | None = None) -> Written:
+    """With no paths, of the newest in results/."""
+    results, findings = _load(paths or [newest()], benchmark)
+    texts = _render(results, findings), comparison.to_csv(results)
     page = _page_path(out)
     for path, text in zip((page, page.with_suffix(".csv")), texts, strict=True):
-        write_text(path, printable(text))
-    return Written(page, page.with_suffix(".csv"), comparison.summary_rows(results))
+        write_text(path, text)
+    return Written(page, page.with_suffix(".csv"), comparison.summary_rows(results), findings)
 
 
-def render(results: Sequence[Result]) -> str:
+def write_page(folder: Path, page: Path) -> None:
+    """Over the earlier one, for a folder that grows."""
+    write_text(page, _render(*_load([folder], None)))
+
+
+def _load(paths: Sequence[Path], benchmark: str | None) -> tuple[list[Result], list[Finding]]:
+    if benchmark:
+        load_benchmark(benchmark)  # a slip in it is no run's damage
+    results, findings = read_tests(paths, lambda source: load_result(source, benchmark))
+    if not results:
+        cause = findings[0].message if findings else f"Neither {RUN_FILE} nor {DETAIL_LOG} is in or under it."
+        raise InputError(f"{paths[0]} holds no test to report on. {cause}")
+    letters = ("".join(word) for size in itertools.count(1) for word in itertools.product(ascii_uppercase, repeat=size))
+    for result in results:
+        result.letter = next(letters)
+    for result in results[:_EXPLAINED_RUNS]:
+        add_tables(result)
+    return results, findings
+
+
+def _render(results: Sequence[Result], findings: list[Finding]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -57,12 +86,14 @@ def render(results: Sequence[Result]) -> str:
         "charts": charts,
         "comparison": comparison,
         "margins": margins,
+        "regression": regression,
         "standing_of": standing_of,
         "UNVERIFIED": UNVERIFIED,
         "NOT_MLPERF_POWER": NOT_MLPERF_POWER,
         "version": harness.__version__,
     }
-    return environment.get_template("page.html.j2").render(results=results)
+    page = environment.get_template("page.html.j2")
+    return printable(page.render(results=results, explained=results[:_EXPLAINED_RUNS], left_out=findings))
 
 
 def _figure(value: float | None, form: str = ",.0f") -> str:

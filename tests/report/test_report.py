@@ -4,35 +4,20 @@ import csv
 import json
 import os
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from harness.base.errors import InputError
 from harness.logs.detail_log import DETAIL_LOG, SUMMARY_LOG
+from harness.report.figures import Chart
 from harness.report.published import known_gpu, load_published
 from harness.report.write import write_report
-from tests.support import need, sets, tokenrig
-from tests.telemetry.support import with_gpu
+from tests.report.conftest import HOSTILE
+from tests.support import need, tokenrig
 
-HOSTILE = "=1+1<img src=x onerror=document.title=1>$\\frac$" + "x" * 90
-ACCURACY = "{'rouge1': 44.39, 'rouge2': 22.0, 'rougeL': 28.7, 'gen_num': 24576, 'tokens_per_sample': 294.0}"
-
-
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    """One replica that passes, and two at twice the rate under a TPOT limit that they miss."""
-    folder = tmp_path_factory.mktemp("runs")
-    system = folder / f"{HOSTILE}.yaml"
-    system.write_text("extends: instant\nengine: {options: {answer_tokens: 50, cost: {overhead_ms: 4}}}\n")
-
-    def run(name, replicas, *assignments):
-        size = ["--qps", 150 * replicas, "--samples", 500 * replicas, *sets(f"replicas.count={replicas}", *assignments)]
-        return tokenrig("run", "server", "--system", system, "--out", folder / name, *size, env=with_gpu("")).folder
-
-    one, two = run("one", 1), run("two", 2, "loadgen.tpot_limit_ms=2", "description=</td><script>alert(1)</script>")
-    (two / "accuracy.txt").write_text(ACCURACY)
-    return one, two
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -46,24 +31,26 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
 
 
-def opened(browser, path, width):
-    """With every section unfolded. The page may load nothing else, log no error and never scroll sideways."""
-    page = browser.new_page(viewport={"width": width, "height": 800})
+def opened(browser, path):
+    """At a desktop's width and then a phone's, with every section unfolded. The page may load nothing else, log no
+    error and never scroll sideways."""
+    page = browser.new_page()
     trouble = []
     page.on("request", lambda request: trouble.append(request.url))
     page.on("console", lambda message: trouble.append(message.text))
     page.goto(path.absolute().as_uri())
     page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
     assert trouble == [path.absolute().as_uri()]
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator("script, img:not([src^='data:image/svg'])").count() == 0
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.width >= 300)")
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0 && image.width >= 300)")
     return page
 
 
-@pytest.mark.parametrize("width", [1280, 360])
-def test_one_run_shows_its_verdict_and_margins_first(browser, runs, width):
-    page = opened(browser, write_report([runs[1]], None).page, width)
+def test_one_run_shows_its_verdict_and_margins_first(browser, runs):
+    page = opened(browser, write_report([runs[1]], None).page)
     assert page.locator("h1").inner_text() == f"FAILED Server on {HOSTILE}"
     missed = page.locator(".card.bad", has_text="TPOT p99")
     assert "OVER its own 2 ms limit" in missed.inner_text()
@@ -83,27 +70,55 @@ def test_one_run_shows_its_verdict_and_margins_first(browser, runs, width):
         assert words in text
 
 
-@pytest.mark.parametrize("width", [1280, 360])
-def test_several_runs_are_compared(browser, runs, width):
-    page = opened(browser, write_report([runs[0].parent], None).page, width)
+def test_several_runs_are_compared(browser, runs):
+    page = opened(browser, write_report([runs[0].parent], None).page)
     assert page.locator("#runs tbody tr").count() == 2
     assert "from A" in page.locator("#runs").inner_text()
     settings = page.locator("#settings").inner_text()
     assert "replicas.count" in settings and "<script>" in settings and "answer_tokens" not in settings
+    assert "not like for like: the target rate was 150" in page.locator("body").inner_text()
 
 
-def test_the_csv_has_the_figures_and_no_formula(runs):
-    outcome = tokenrig("report", *runs, "--out", "page.html")
-    with Path(outcome.result["csv"]).open(newline="") as file:
+@pytest.fixture
+def no_charts(monkeypatch):
+    monkeypatch.setattr("harness.report.charts.chart", lambda title, caption, *_: Chart(title, caption, ""))
+
+
+def test_any_number_of_runs_is_held_against_the_first_that_passed(runs, copy_of, no_charts):
+    copies = [copy_of(f"many/{number:02}", whole=True) for number in range(27)]
+    (copy_of("many/damaged") / "run.json").write_text("{")
+    written = write_report([runs[1], Path("many")], None)
+    assert [run["folder"] for run in written.runs] == list(map(str, [runs[1], *copies]))
+    assert [(run["run"], run["compared_with"]) for run in written.runs[:2]] == [("A", "B"), ("B", None)]
+    assert (written.runs[-1]["run"], written.runs[-1]["speedup"]) == ("AB", 1)
+    assert "many/damaged is left out" in written.findings[0].message and "many/damaged" in written.page.read_text()
+
+
+def test_a_rehearsal_beside_a_published_result_says_what_each_is(copy_of, no_charts):
+    engines = [{"details": {"gpus": ["NVIDIA H200"]}}]
+    changes = {
+        "kind": "rehearsal",
+        "benchmark": "llama3.1-8b",
+        "settings": {"model": "llama3.1-8b"},
+        "engines": engines,
+    }
+    page = write_report([copy_of("rehearsal", whole=True, **changes)], None).page.read_text()
+    assert "full runs of Llama-3.1-8B on its real weights, which MLCommons reviewed" in page and "64,915" in page
+    assert "this run is a rehearsal on random weights" in page and "This rehearsal per chip" in page
+
+
+def test_the_csv_has_the_figures_and_no_formula(runs, no_charts):
+    written = write_report(runs, Path("page.html"))
+    with written.csv.open(newline="") as file:
         one, two = csv.DictReader(file)
-    assert one["system"] == f"'{HOSTILE}" and outcome.result["runs"][0]["system"] == HOSTILE
+    assert one["system"] == f"'{HOSTILE}" and written.runs[0]["system"] == HOSTILE
     efficiency = float(two["tokens_per_second"]) / float(one["tokens_per_second"]) / 2
     assert float(two["scaling_efficiency"]) == pytest.approx(efficiency, rel=1e-5)
     assert (one["scaling_efficiency"], two["verdict"], two["setting:replicas.count"]) == ("", "failed", "2")
     assert "never overwritten" in tokenrig("report", *runs, "--out", "page.html").message("bad-input")
 
 
-def test_plain_loadgen_logs_are_enough(runs):
+def test_plain_loadgen_logs_are_enough(runs, no_charts):
     Path("their lögs").mkdir()
     for name in (DETAIL_LOG, SUMMARY_LOG):
         Path("their lögs", name).write_text((runs[0] / name).read_text(), encoding="utf-8-sig", newline="\r\n")
@@ -113,19 +128,39 @@ def test_plain_loadgen_logs_are_enough(runs):
     assert "Chart: TPOT" in written.page.read_text()
 
 
-def test_published_logs_match_the_published_table_and_scale_as_reported(shared_data):
-    runs = write_report([shared_data / "published"], None).runs
-    assert len(runs) == 12 and all(run["verdict"] == "passed" for run in runs if "MI300X" in run["gpu"])
+def test_published_logs_match_the_published_table_and_scale_as_reported(shared_data, no_charts):
+    written = write_report([shared_data / "published"], None)
+    runs = written.runs
+    assert Counter(run["benchmark"] for run in runs) == {"llama2-70b": 12, "llama3.1-8b": 3, "llama3.1-405b": 3}
+    assert [run["verdict"] for run in runs] == ["passed"] * 18
     for run in runs:
         place = (run["round"], known_gpu(run["gpu"]), run["chips"])
-        listed = [entry for entry in load_published().results if (entry.round, entry.gpu, entry.chips) == place]
+        entries = load_published().results[run["benchmark"]]
+        listed = [entry for entry in entries if (entry.round, entry.gpu, entry.chips) == place]
         assert run["tokens_per_second"] in [getattr(entry, run["scenario"]) for entry in listed]
+    benchmarks = {run["run"]: run["benchmark"] for run in runs}
+    assert all(benchmarks[run["compared_with"] or run["run"]] == run["benchmark"] for run in runs)
+    assert 35.7408 in [run["rougeLsum"] for run in runs] and "floor 89.2322" in written.page.read_text()
     genoa = next(run for run in runs if run["tokens_per_second"] == 23514.8)
     assert genoa["scaling_efficiency"] == pytest.approx(23514.8 / 8 / 3062.72)
-    assert all(run["scaling_efficiency"] is None for run in runs if run["round"] == "v6.0")
+    assert [run["scaling_efficiency"] for run in runs if run["round"] == "v6.0"] == [None, None]
 
 
-def test_damaged_or_missing_files_cost_only_their_own_charts(runs):
+def test_an_unknown_benchmark_is_not_judged_and_no_escape_code_gets_out(shared_data, no_charts):
+    (source,) = shared_data.glob("published/v5.1/closed/HPE/results/*/*/Server")
+    folder = Path(shutil.copytree(source, "closed/X/results/rack\x1b[2J/new-model/Server")) / "performance/run_1"
+    (folder / DETAIL_LOG).write_text((folder / DETAIL_LOG).read_text().replace("13368", "13000"))
+    Path("closed/X/systems").mkdir()
+    Path("closed/X/systems/rack\x1b[2J.json").write_text(json.dumps({"accelerator_model_name": "GPU\x1b]0;x\x07"}))
+    written = write_report([folder], None)
+    page = written.page.read_text()
+    assert (written.runs[0]["verdict"], written.runs[0]["tokens_per_second"]) == ("not judged", 64914.6)
+    assert "NOT JUDGED" in page and "Beside published" not in page and "Llama-2" not in page
+    assert all("GPU\\x1b" in text and "\x1b" not in text for text in (page, written.csv.read_text()))
+    assert write_report([folder], None, "llama3.1-8b").runs[0]["verdict"] == "failed"
+
+
+def test_damaged_or_missing_files_cost_only_their_own_charts(runs, no_charts):
     folder = Path(shutil.copytree(runs[0], "copy"))
     (folder / "samples.parquet").write_bytes(b"PAR1")
     shutil.copy(folder / "gpus.parquet", folder / "engines.parquet")

@@ -1,0 +1,72 @@
+"""`tokenrig sweep`."""
+
+import math
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from harness.base.console import make_console
+from harness.base.errors import InputError
+from harness.cli import options
+from harness.cli.output import finish
+from harness.cli.search import OnlineScenario, print_probes
+
+
+def sweep(
+    scenario: Annotated[OnlineScenario, typer.Argument(case_sensitive=False)] = OnlineScenario.server,
+    system: options.System = "demo",
+    benchmark: options.Benchmark = None,
+    model: options.Model = None,
+    dataset: options.Dataset = None,
+    qps: Annotated[str | None, typer.Option(metavar="A,B,C", help="The rates. By default, up to Offline's.")] = None,
+    samples: Annotated[int | None, typer.Option(min=1, help="For each point. By default, five minutes' worth.")] = None,
+    round_name: options.Round = None,
+    assignments: options.Set = None,
+    out: options.Out = None,
+    why: options.Why = False,
+    as_json: options.Json = False,
+) -> None:
+    """Measure throughput against latency over a range of rates. The same command resumes."""
+    from harness.config.layers import resolve
+    from harness.runs.summary import KIND_LABELS, UNVERIFIED
+    from harness.tuning.runner import TuningView
+    from harness.tuning.sweep import Sweep
+    from harness.tuning.sweep_record import SWEEP_CSV, SWEEP_PAGE
+
+    flags = {"benchmark": benchmark, "model": model, "dataset": dataset, "round": round_name}
+    choices = options.choices(system, assignments, None, **flags, samples=samples)
+    swept = Sweep(
+        resolve(choices, scenario.value),
+        [] if qps is None else _rates(qps),
+        out,
+        TuningView(make_console(stderr=True), why=why),
+    )
+    swept.run()
+    from harness.report.write import write_page
+
+    record, folder = swept.record, swept.folder
+    write_page(folder, folder / SWEEP_PAGE)
+
+    def show(console: Console) -> None:
+        limits = f"limits {record.limits.ttft_ms:,g} and {record.limits.tpot_ms:,g} ms"
+        console.print(f"\n{scenario.title()} sweep on {record.system} ({KIND_LABELS[record.kind]}; {limits})")
+        print_probes(console, record.points)
+        console.print(f"{UNVERIFIED} Short points flatter the latency.", style="dim")
+        console.print(f"Chart: {folder / SWEEP_PAGE}\nTable: {folder / SWEEP_CSV}")
+        start = ["--qps", f"{record.best.qps:g}"] if record.best else []
+        options.print_next(console, "search", scenario, *options.repeated(choices), *start)
+
+    paths = {"report": folder / SWEEP_PAGE, "csv": folder / SWEEP_CSV, "folder": folder}
+    result = record.model_dump(exclude={"format_version", "finished", "identity", "rates"})
+    finish(result | {name: path.absolute() for name, path in paths.items()}, show, as_json=as_json)
+
+
+def _rates(text: str) -> list[float]:
+    try:
+        rates = [float(part) for part in text.split(",") if part.strip()]
+    except ValueError:
+        rates = []
+    if not rates or not all(0 < qps < math.inf for qps in rates):
+        raise InputError(f"--qps is {text!r}, and must be rates above 0 with commas between them, as in 10,20,40.")
+    return rates

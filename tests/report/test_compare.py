@@ -1,0 +1,81 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from harness.report.regression import caveats, changes, gate
+from harness.report.result import load_one
+from tests.support import tokenrig
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def result(runs):
+    """The passing run, as if its logs had given these figures. Its TPOT limit is 10,000 ms."""
+    loaded = load_one(runs[0], None)
+
+    def changed(check=None, **figures):
+        figures = replace(loaded.check.figures, **{"tokens_per_second": 1000, "tpot_p99_ms": 100, **figures})
+        return replace(loaded, check=replace(loaded.check, figures=figures, **(check or {})))
+
+    return changed
+
+
+def errors(findings):
+    return [finding.rule for finding in findings if finding.severity == "error"]
+
+
+@pytest.mark.parametrize(
+    ("figures", "expected"),
+    [
+        ({"tokens_per_second": 2000}, []),
+        ({"tokens_per_second": 980}, []),
+        ({"tokens_per_second": 979}, ["regression"]),
+        ({"tpot_p99_ms": 300}, []),
+        ({"tpot_p99_ms": 301}, ["regression"]),
+        ({"tpot_p99_ms": 900, "target_qps": 300}, []),
+    ],
+)
+def test_the_gate_fails_only_past_its_limit(result, figures, expected):
+    assert errors(gate(result(), result(**figures), 2)) == expected
+
+
+def test_the_gate_covers_accuracy(result):
+    base, new = (replace(result(), accuracy={"rouge1": score, "gen_num": 9 / score}) for score in (44, 43))
+    assert errors(gate(base, new, 2)) == ["regression"] and errors(gate(new, base, 0)) == []
+
+
+def test_runs_of_different_work_are_warned_of_and_never_pass_the_gate(result):
+    for other in (result({"scenario": "offline"}), replace(result(), kind="full")):
+        assert [finding.rule for finding in caveats(result(), other)] == ["not-comparable"]
+        assert errors(gate(result(), other, 50)) == ["not-comparable"]
+    (warning,) = gate(result(), result(sample_count=7), 50)
+    assert (warning.severity, warning.rule) == ("warning", "differs") and "was 500, and is 7" in warning.message
+
+
+def test_changes_of_versions_host_and_checkpoint_are_named(runs, copy_of):
+    checkpoint = {"name": "other", "folder": "other", "fingerprint": "f" * 64}
+    folder = copy_of("new", whole=True, versions={"python": "4.0"}, engines=[{"host": "rack-2"}])
+    path = folder / "run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"checkpoint": checkpoint}))
+    found = changes(load_one(runs[0], None), load_one(folder, None))
+    assert {change.group: change.new for change in found} == {
+        "checkpoint": "f" * 16,
+        "host": ["rack-2"],
+        "versions": "4.0",
+    }
+
+
+def test_the_command_shows_changes_beside_their_effect_and_gates_on_request(runs):
+    outcome = tokenrig("compare", *runs)
+    assert (outcome.status, outcome.result["passed"]) == (0, True)
+    assert {"group": "settings", "key": "replicas.count", "base": 1, "new": 2} in outcome.result["changes"]
+    score = outcome.result["figures"]["tokens_per_second"]
+    assert score["change"] == pytest.approx(score["new"] / score["base"] - 1)
+    assert outcome.rules("warning") == {"differs", "new-not-passed"}
+    gated = tokenrig("compare", *runs, "--max-regression", 99)
+    assert (gated.status, gated.rules()) == (1, {"new-not-passed"})
+    assert tokenrig("compare", runs[0], runs[0], "--max-regression", 0).status == 0
+    assert "holds 2 tests" in tokenrig("compare", runs[0].parent, runs[1]).message("bad-input")
+    assert tokenrig("compare", *runs, "--max-regression", "nan").status == 2
