@@ -12,7 +12,7 @@ from unittest import mock
 
 import numpy as np
 
-from harness.data.lengths import openorca_lengths
+from harness.data.lengths import draw_lengths
 from harness.engines import simulated
 from harness.engines.protocol import EngineSpec, FirstToken, Request
 from harness.loadgen.messages import Sample
@@ -27,7 +27,7 @@ from harness.tuning.referee import Ruling
 
 RULES = load_rules("v6.1", "llama2-70b")
 BENCHMARK = RULES.benchmark
-_PROMPT_TOKENS = openorca_lengths(BENCHMARK.sample_count).prompt_tokens.tolist()
+_PROMPT_TOKENS = draw_lengths(BENCHMARK, BENCHMARK.sample_count).prompt_tokens.tolist()
 _WATCH_S = 1
 _allowance = cache(allowed_over_limit)
 

@@ -20,6 +20,7 @@ from harness.cli import (
     run,
     score,
     search,
+    serve,
     submit,
     sweep,
     tune,
@@ -34,6 +35,7 @@ app.command()(data.data)
 app.command()(quantize.quantize)
 app.command()(doctor.doctor)
 app.command()(search.search)
+app.command()(serve.serve)
 app.command()(sweep.sweep)
 app.command()(tune.tune)
 app.command("list")(listing.list_runs)

@@ -1,0 +1,67 @@
+"""`tokenrig serve`."""
+
+import contextlib
+from typing import Annotated
+
+import typer
+
+from harness.base.console import make_console, print_findings
+from harness.base.errors import Fault, InputError
+from harness.base.findings import Finding
+from harness.cli import options
+from harness.cli.output import finish, print_json
+from harness.cli.run import ScenarioName
+
+
+def serve(
+    extra: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- VLLM_FLAGS]", help="For vLLM's front end, passed on as given.")
+    ] = None,
+    system: options.System = "demo_vllm",
+    scenario: Annotated[ScenarioName, typer.Option(case_sensitive=False, help="Whose settings.")] = ScenarioName.server,
+    benchmark: options.Benchmark = None,
+    model: options.Model = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    assignments: options.Set = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the equal `vllm serve`; load nothing.")] = False,
+    out: options.Out = None,
+    as_json: options.Json = False,
+) -> None:
+    """Serve a system's tuned engine through vLLM's OpenAI-compatible server, until Ctrl-C."""
+    from harness.base.progress import ProgressView
+    from harness.config.layers import resolve
+    from harness.runs.folder import claim_folder
+    from harness.runs.serving import plan_server, serving, watch
+
+    if extra and not extra[0].startswith("-"):
+        raise InputError(f"serve takes no argument {extra[0]!r}. See --system, --scenario and --model in --help.")
+    choices = options.choices(system, assignments, benchmark=benchmark, model=model)
+    plan = plan_server(resolve(choices, scenario.value), host or "127.0.0.1", port, extra or [], dry_run=dry_run)
+    run, view = plan.run, ProgressView(make_console(stderr=True))
+    findings = [finding for finding in run.bars if finding.rule in ("unchecked", "rehearsal")] + run.notes
+    if plan.host not in ("localhost", "::1") and not plan.host.startswith("127."):
+        message = f"Anyone who can reach {plan.host} can use the server. VLLM_API_KEY guards its /v1 routes alone."
+        findings.append(Finding.warning("exposed", message))
+    result = {"system": run.settings.system, "benchmark": run.benchmark.name, "url": plan.url, "command": plan.command}
+    print_findings(view.console, findings)
+    if dry_run:
+        finish({**result, "findings": findings}, lambda console: console.print(plan.command), as_json=as_json)
+    log_path = claim_folder(out, f"{run.settings.system}-serve").absolute() / "vllm.log"
+    with contextlib.ExitStack() as stack:
+        with view.activity(f"Starting vLLM's server, with its log at {log_path}"):
+            server = stack.enter_context(serving(plan, log_path, view.tick))
+        try:
+            console = make_console(stderr=as_json)
+            console.print(f"Ready at {plan.url}/v1. Ctrl-C stops it.", style="bold")
+            same = ["--benchmark", run.settings.benchmark, "--set", f"engine.url={plan.url}", "--samples", 16]
+            options.print_next(console, "run", "offline", "--system", "endpoint", *same)
+            if as_json:
+                print_json({**result, "log": log_path, "findings": findings})
+            while True:
+                watch(server)
+        except KeyboardInterrupt:
+            view.console.print("Stopping.")
+        except Fault as error:  # the one JSON object has gone out already
+            view.console.print(f"tokenrig: {error}")
+            raise SystemExit(error.exit_status) from None
