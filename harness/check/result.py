@@ -64,7 +64,9 @@ class ResultChecker:
 
         def note_answers(mode: Mode, mark: str, path: Path, log_folder: Path) -> None:
             log = Inspection().read(log_folder / DETAIL_LOG, self._read_log, "")
-            self._note(mark, _Sighting((slot.system, benchmark.name, ran, mode), path, log and log.times), simulated)
+            self._note(
+                mark, _Sighting((slot.system, benchmark.name, ran, mode), path, log.times if log else None), simulated
+            )
 
         target, samples = target_of(name) if closed else None, benchmark.accuracy_sample_count or benchmark.sample_count
         file = accuracy.check_accuracy_file(inspection, slot.accuracy, benchmark, target, samples)

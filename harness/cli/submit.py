@@ -1,5 +1,6 @@
 """`tokenrig submit`."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -7,13 +8,13 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from harness.base.console import make_console, print_findings
+from harness.base.console import make_console
 from harness.base.errors import InputError
 from harness.cli import options
-from harness.cli.check import OfficialChecker, results_as_json
+from harness.cli.check import OfficialChecker, print_after_tree, results_as_json
 from harness.cli.output import finish
-from harness.cli.run import ScenarioName
-from harness.cli.score import Target, TargetName
+from harness.cli.run import ModeName, ScenarioName
+from harness.cli.score import TargetName
 
 
 class DivisionName(StrEnum):
@@ -36,8 +37,18 @@ def submit(
         typer.Option("--scenario", case_sensitive=False, show_default="offline, server", help="Repeatable."),
     ] = None,
     division: Annotated[DivisionName | None, typer.Option(case_sensitive=False, show_default="closed")] = None,
-    target: Target = TargetName.high,
+    target: Annotated[
+        TargetName | None, typer.Option(show_default="the strictest", help="The least accuracy target to meet.")
+    ] = None,
+    rerun: Annotated[
+        list[ModeName] | None,
+        typer.Option(case_sensitive=False, help="Run this test of each --scenario again. Repeatable."),
+    ] = None,
+    best_of: Annotated[
+        int | None, typer.Option(min=1, max=100, metavar="N", help="Keep the best of N valid performance runs.")
+    ] = None,
     mock: Annotated[bool, typer.Option("--mock", help="Try the whole flow on the simulated engine.")] = False,
+    benchmark: options.Benchmark = None,
     model: options.Model = None,
     dataset: options.Dataset = None,
     qps: Annotated[float | None, typer.Option(help="Server's target rate. For others: --set offline.qps=N.")] = None,
@@ -49,6 +60,7 @@ def submit(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", show_default="results/submission", help="Give it again to resume.")
     ] = None,
+    why: options.Why = False,
     as_json: options.Json = False,
 ) -> None:
     """Run every required test, then write and check the submission tree. Resumable."""
@@ -57,10 +69,13 @@ def submit(
     from harness.check import display
     from harness.check.official import find_official_checker, run_official_checker
     from harness.config.layers import resolve
+    from harness.rules.benchmarks import load_benchmark
     from harness.rules.rounds import Scenario
+    from harness.rules.standing import print_calmly
     from harness.runs.folder import RESULTS
     from harness.runs.plan import RunPlan, prepare
     from harness.runs.progress import RunView
+    from harness.runs.record import may_hold_secret
     from harness.submission import flow
     from harness.submission.request import Request
     from harness.submission.results import read_runs
@@ -70,42 +85,63 @@ def submit(
     request = Request(
         workspace=Workspace(root),
         division=(division or (DivisionName.open if mock else DivisionName.closed)).value,
-        target=target.value,
+        target=target.value if target else None,
+        rerun=[mode.value for mode in rerun or ()],
+        best_of=best_of,
         description_file=description,
         mock=mock,
         dry_run=dry_run,
         sources=Sources(model, dataset),
     )
     script = official_checker and find_official_checker(official_checker)
+    named = read_runs(folders or [])
     plans: dict[Scenario, RunPlan] = {}
-    if folders:
-        if system or scenarios or user_conf or round_name or assignments or qps is not None:
-            raise InputError("Finished runs are packaged as they are. Leave out the system, scenarios and settings.")
+    if named:
+        if benchmark and any(run.record.benchmark != load_benchmark(benchmark).name for run in named.values()):
+            raise InputError(f"The runs are not of {benchmark}. Leave out --benchmark.")
+        if system or scenarios or user_conf or round_name or assignments or rerun or best_of or qps is not None:
+            raise InputError(
+                "Finished runs are packaged as they are. Leave out the system, scenarios, settings and reruns."
+            )
     else:
         wanted = scenarios or [ScenarioName.offline, ScenarioName.server]
         if qps is not None and ScenarioName.server not in wanted:
             raise InputError("--qps is Server's rate. For another scenario, use for example --set offline.qps=N.")
         for name in (name for name in ScenarioName if name in wanted):
-            flags = {"model": model, "dataset": dataset, "round": round_name, "qps": qps if name == "server" else None}
+            flags = {
+                "benchmark": benchmark,
+                "model": model,
+                "dataset": dataset,
+                "round": round_name,
+                "qps": qps if name == "server" else None,
+            }
             choices = options.choices(system or ("mock" if mock else "demo"), assignments, user_conf, **flags)
             plans[name.value] = prepare(resolve(choices, name.value))
-    outcome = flow.submit(request, plans, read_runs(folders or []), RunView(make_console(stderr=True)))
+    outcome = flow.submit(request, plans, named, RunView(make_console(stderr=True)))
 
     tree, findings = outcome.tree, list(outcome.findings)
     if script is not None and tree is not None:
         findings += run_official_checker(script, root, *tree.rounds.values())
     passed = not has_errors(findings)
 
+    secrets = [*filter(may_hold_secret, assignments or ())]
+    secrets += [f"--set={secret}" for secret in secrets]
+
     def show(console: Console) -> None:
         console.print()
         if tree is not None:
             display.print_results(console, tree)
-        print_findings(console, findings)
-        summary = "Ready. A dry run starts nothing." if dry_run else "The submission is not complete."
+        print_calmly(console, findings, why=why)
+        summary = "Ready. A dry run starts nothing." if dry_run and passed else "The submission is not complete."
         if tree is not None:
             name = "A simulated mock submission" if mock else "The submission"
             summary = f"{name} is in {root / request.division}{'' if passed else ', and has the errors above'}."
         display.print_verdict(console, passed, summary)
+        if tree is not None:
+            print_after_tree(console, root, passed, official=script is not None)
+        else:
+            words = [f"{word.partition('=')[0]}=..." if word in secrets else word for word in sys.argv[1:]]
+            options.print_next(console, *(word for word in words if word != "--dry-run" or not passed))
 
     result = {
         "passed": passed,

@@ -24,16 +24,22 @@ from harness.rules.fields import (
     wrong_values,
 )
 from harness.rules.layout import Division
-from harness.submission.host import Fields
 
 DESCRIPTION_FORMAT_VERSION = 1
+
+Fields = dict[str, str]
 
 _OWN_FIELDS = {
     "system_id": "the name of the system's folders",
     "calibration": "how the weights were quantized and on which data, in a paragraph",
 }
+_BANDWIDTH_HINT = "the path from the network cards to the accelerators, and what shows that it is fast enough"
 _HINTS = {**SYSTEM_FIELDS, **MEASUREMENT_FIELDS, **_OWN_FIELDS}
 _HARDWARE = [name for name in SYSTEM_FIELDS if name.startswith(("host_", "accelerator"))]
+_VERIFIABLE = (
+    *("framework", "other_software_stack", "accelerators_per_node", "accelerator_model_name"),
+    *("starting_weights_filename", "weight_data_types"),
+)
 _FOLDER_NAME = re.compile(r"\w[\w.+-]{0,99}")
 _DTYPE_NAMES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
 _MOCK_NOTE = f"{SIMULATED_MARK} a mock submission. No model ran, and every figure comes from a cost model."
@@ -57,10 +63,16 @@ class Description:
     system: Fields
     measurements: Fields
     calibration: str
+    # Empty while the document is owed.
+    bandwidth: str
     mock: bool
     # For a mock on placeholders: the form that a real submission would ask for.
     form: str | None
     findings: list[Finding]
+
+    def folder_of(self, benchmark_folder: str) -> str:
+        """Only the reference model may go by the benchmark's own name."""
+        return f"simulated-{benchmark_folder}" if self.mock else benchmark_folder
 
 
 class IncompleteDescription(InputError):
@@ -81,7 +93,7 @@ def describe(path: Path | None, detected: Fields, division: Division, *, mock: b
     fields |= {name: value for name, value in given.items() if value or name not in fields}
     fields["division"] = division
     missing = [name for name in _HINTS if not fields.get(name)]
-    findings = _notes(path, given, detected)
+    findings = _notes(path, given) + _contradictions(path, given, detected)
     form = None
     if mock and path is None:
         form = _form(missing, detected)
@@ -108,9 +120,12 @@ def describe(path: Path | None, detected: Fields, division: Division, *, mock: b
         fields |= {name: f"{_MOCK_NOTE} {fields[name]}".strip() for name in ("hw_notes", "sw_notes")}
     if taken := [f"{name} {detected[name]}" for name in _HARDWARE if name in detected and not given.get(name)]:
         findings.append(Finding.info("detected", f"Detected here, and to be confirmed by you: {'; '.join(taken)}."))
+    bandwidth = fields.pop("bandwidth", "")
     system = {name: fields[name] for name in sorted(fields) if name not in MEASUREMENT_FIELDS | _OWN_FIELDS}
     measurements = {name: fields[name] for name in MEASUREMENT_FIELDS}
-    return Description(fields["system_id"], system, measurements, fields["calibration"], mock, form, findings)
+    return Description(
+        fields["system_id"], system, measurements, fields["calibration"], bandwidth, mock, form, findings
+    )
 
 
 def read_description(path: Path) -> Fields:
@@ -121,7 +136,7 @@ def read_description(path: Path) -> Fields:
     if not isinstance(parse_yaml(text, path), dict):
         raise InputError(f"{path} must hold `field: value` lines, or a JSON object.")
     fields: Fields = {}
-    known = {_plain(name): name for name in (*_HINTS, *SYSTEM_NOTE_FIELDS)}
+    known = {_plain(name): name for name in (*_HINTS, *SYSTEM_NOTE_FIELDS, "bandwidth")}
     for key, value in _as_typed(text).items():
         name = known.get(_plain(key), _plain(key))
         if not isinstance(value, str):
@@ -177,18 +192,38 @@ def _calibration_notes(manifest: Manifest) -> str:
     )
 
 
-def _notes(path: Path | None, given: Fields, detected: Fields) -> list[Finding]:
-    findings = [
+def _notes(path: Path | None, given: Fields) -> list[Finding]:
+    return [
         Finding.warning("system-description", f"{path}: {name} is no known field.{hint}")
         for name in given
         if name not in _HINTS
         and name not in SYSTEM_NOTE_FIELDS
         and (hint := suggest(name, [known for known in _HINTS if known not in given]))
     ]
-    stated, used = given.get("accelerators_per_node"), detected.get("accelerators_per_node", "0")
-    if stated and used not in ("0", stated):
-        message = f"{path}: accelerators_per_node is {stated}, but the runs use {used}."
-        findings.append(Finding.warning("system-description", message))
+
+
+def _contradictions(path: Path | None, given: Fields, detected: Fields) -> list[Finding]:
+    """A description outlives the software and the checkpoint that it was written for."""
+    software = f"{detected.get('framework', '')}, {detected.get('other_software_stack', '')}".lower()
+    versions = dict(re.findall(r"([a-z][\w-]+) (\d[\w.+]*)", software))
+    findings = []
+    for name in _VERIFIABLE:
+        stated, used = given.get(name, "").lower(), detected.get(name, "")
+        if name in ("framework", "other_software_stack"):
+            # It names the engine, and gives each package the version that ran, or the start of that.
+            engine = "simulated" if "simulated" in used else used.lower().partition(" ")[0].partition("-")[0]
+            agrees = (name != "framework" or engine in stated) and all(
+                re.match(rf"{re.escape(said)}(?!\d)", version)
+                for package, version in versions.items()
+                for said in re.findall(rf"{re.escape(package)}[ =:v-]+(\d+(?:\.\d+)*)", stated)
+            )
+        else:
+            # It has each word that holds a digit, such as MI300X, 70b or fp8.
+            marks = re.findall(r"[a-z]*\d[a-z\d]*", Path(used).name.lower()) if used != "0" else []
+            agrees = set(marks) <= set(re.findall(r"[a-z\d]+", stated))
+        if stated and used and not agrees:
+            message = f"{path}: {name} is {given[name]!r:.200}, but the runs use {used}."
+            findings.append(Finding.warning("system-description", message))
     return findings
 
 
@@ -197,6 +232,11 @@ def _form(missing: list[str], detected: Fields) -> str:
     lines += [f'{name}: ""  # {_HINTS[name]}' for name in missing]
     lines += ["", "# Detected afresh each time. To correct one, remove its #."]
     lines += [f"# {name}: {json.dumps(value)}" for name, value in detected.items() if name != "calibration"]
+    lines += [
+        "",
+        "# For the bandwidth document, which is owed until you give this.",
+        f'# bandwidth: ""  # {_BANDWIDTH_HINT}',
+    ]
     lines += ["", "# Optional.", *(f'# {name}: ""' for name in SYSTEM_NOTE_FIELDS if name not in detected)]
     return "\n".join(lines) + "\n"
 

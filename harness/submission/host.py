@@ -1,4 +1,4 @@
-"""The fields of a system description that this host can tell. What it cannot tell is left out."""
+"""The fields of a system description that this host, a plan or a run can tell. The rest are left out."""
 
 import importlib.metadata
 import importlib.util
@@ -13,6 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from harness.data.checkpoint import Checkpoint
+from harness.runs.plan import RunPlan
+from harness.runs.record import RunRecord
+from harness.submission.description import Fields, describe_weights
+from harness.submission.matching import gpus_of, software_of
 
 # In a child, so that the supervisor never holds a GPU context.
 _GPU_QUERY = """
@@ -30,7 +36,40 @@ _ENGINE_PACKAGES = {
 }
 _OTHER_PACKAGES = ("tokenrig", "mlcommons-loadgen", "triton")
 
-Fields = dict[str, str]
+
+def describe_plans(plans: list[RunPlan]) -> Fields:
+    plan, options = plans[0], [plan.settings.engine.options for plan in plans]
+    engine, checkpoint = plan.settings.engine, plan.inputs.checkpoint
+    fields = {"system_id": plan.settings.system}
+    if runs_here(plan.settings.model_dump()):
+        fields |= describe_host() | describe_software(engine.name)
+        if checkpoint is not None:
+            fields |= describe_gpus([gpu for replica in plan.replicas for gpu in replica.devices], engine.env)
+    return fields | (describe_weights(checkpoint, options) if checkpoint else {})
+
+
+def describe_runs(records: list[RunRecord], model: str | None) -> Fields:
+    """The runs may have been copied from another machine, which this one cannot describe."""
+    record, software = records[0], software_of(records[0])
+    fields = {
+        "system_id": record.system,
+        "other_software_stack": ", ".join(f"{name} {version}" for name, version in record.versions.items()),
+        **describe_framework(record),
+    }
+    if software.get("platform") == platform.platform() and runs_here(record.settings):
+        fields |= describe_host()
+    if len(gpus := gpus_of(record)) == 1:
+        fields["accelerator_model_name"] = gpus.pop()
+    if record.checkpoint is not None:
+        checkpoint = Checkpoint(record.checkpoint.name, Path(model or record.checkpoint.folder).expanduser())
+        if (checkpoint.folder / "config.json").is_file() and checkpoint.fingerprint == record.checkpoint.fingerprint:
+            fields |= describe_weights(checkpoint, [each.settings["engine"]["options"] for each in records])
+    return fields
+
+
+def describe_framework(record: RunRecord) -> Fields:
+    versions = [f"{name} {version}" for name, version in software_of(record).items() if name not in record.versions]
+    return {"framework": ", ".join(versions)} if versions else {}
 
 
 def runs_here(settings: Mapping[str, Any]) -> bool:

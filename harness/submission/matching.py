@@ -1,83 +1,116 @@
 """Which runs belong together in one submission."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, Self
 
 from harness.base.errors import InputError
 from harness.base.findings import Finding
 from harness.config.layers import flatten, merge
 from harness.config.settings import Settings
+from harness.data.checkpoint import Checkpoint, changed_files
+from harness.data.dataset import Dataset
+from harness.rules.benchmarks import Rules
+from harness.rules.rounds import Scenario
 from harness.runs.plan import RunPlan, gpus_per_replica
-from harness.runs.record import RunRecord, without_secrets
+from harness.runs.record import CheckpointRecord, DatasetRecord, RunRecord, without_secrets
 from harness.submission.results import Run
 
 # These change no answer and no score, or are compared in another form. Any other setting counts.
 _UNCOMPARED = (
-    "system",
-    "scenario",
-    "description",
-    "round",
-    "model",
-    "dataset",
-    "warmup",
-    "timeouts",
-    "tune",
-    "ceiling",
+    *("system", "scenario", "description", "round", "benchmark", "model", "dataset"),
+    *("warmup", "timeouts", "tune", "ceiling", "engine.vouch"),
 )
 _PACING = ("qps", "loadgen")
+_UNKNOWN = object()
 
 Values = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Identity:
-    """`shared` must be equal across a submission, and `scenario` across the three tests of a scenario."""
+    """Of a run, or of a plan for one."""
 
-    shared: Values
-    scenario: Values
+    name: str
+    benchmark: str
+    scenario: Scenario
+    # Equal across a system, across one of its benchmarks, and across the three tests of a scenario.
+    machine: Values
+    model: Values
+    settings: Values
     # The rate and LoadGen's overrides, which only a performance test is held to.
     pacing: Values
+    # None from a release that did not record them.
+    files_sha256: Mapping[str, str] | None
 
     @classmethod
-    def of_record(cls, record: RunRecord) -> Self:
+    def of_run(cls, run: Run) -> Self:
+        record, checkpoint = run.record, run.record.checkpoint
         # A setting that came after the run was made has its default.
-        defaults = Settings(system=record.system, scenario=record.scenario).model_dump(mode="json")
-        return cls._of(
-            merge(defaults, record.settings),
-            record.round,
-            record.checkpoint.fingerprint if record.checkpoint else None,
-            record.dataset.content_sha256 if record.dataset else None,
+        settings = merge(
+            Settings(system=record.system, scenario=record.scenario).model_dump(mode="json"), record.settings
         )
+        identity = cls._of(str(run.folder), settings, record.rules, checkpoint, record.dataset, record.eos_ids)
+        identity.model["served model"] = served_models(record, "model") or _UNKNOWN
+        identity.model["the model that answered"] = served_models(record, "answers_as") or _UNKNOWN
+        identity.machine["GPUs"] = ", ".join(sorted(gpus_of(record))) or _UNKNOWN
+        return identity
 
     @classmethod
     def of_plan(cls, plan: RunPlan) -> Self:
-        checkpoint, dataset = plan.inputs.checkpoint, plan.inputs.dataset
-        return cls._of(
-            without_secrets(plan.settings.model_dump(mode="json")),
-            plan.rules.round.name,
-            checkpoint.fingerprint if checkpoint else None,
-            dataset.content_sha256 if dataset else None,
-        )
+        settings, inputs = without_secrets(plan.settings.model_dump(mode="json")), plan.inputs
+        name = f"{plan.settings.scenario.title()} on {plan.settings.system}"
+        return cls._of(name, settings, plan.rules, inputs.checkpoint, inputs.dataset, plan.replicas[0].engine.eos_ids)
 
     @classmethod
-    def _of(cls, settings: Values, round_name: str, checkpoint: str | None, dataset: str | None) -> Self:
-        flat = flatten(settings)
-        shared = {
-            "round": round_name,
-            "checkpoint": checkpoint or settings["model"],
-            "dataset": dataset,
-            "engine": flat.get("engine.name"),
-            "accelerators": settings["replicas"]["count"] * gpus_per_replica(settings["engine"]["options"]),
+    def _of(
+        cls,
+        name: str,
+        settings: Values,
+        rules: Rules,
+        checkpoint: Checkpoint | CheckpointRecord | None,
+        dataset: Dataset | DatasetRecord | None,
+        eos_ids: Sequence[int],
+    ) -> Self:
+        flat = {key: value for key, value in flatten(settings).items() if not _is_among(key, _UNCOMPARED)}
+        # The first release wrote 1 for "not given".
+        flat["generation.min_new_tokens"] = max(flat["generation.min_new_tokens"] or 0, 2)
+        gpus = settings["replicas"]["count"] * gpus_per_replica(settings["engine"]["options"])
+        machine = {"round": rules.round.name, "engine": flat["engine.name"], "accelerators": gpus}
+        model = {
+            "checkpoint": checkpoint.fingerprint if checkpoint else settings["model"],
+            "EOS ids": sorted(eos_ids) or _UNKNOWN,
+            "dataset": dataset and dataset.content_sha256,
         }
-        scenario = {key: value for key, value in flat.items() if key.split(".")[0] not in _UNCOMPARED + _PACING}
-        return cls(shared, scenario, {key: value for key, value in flat.items() if key.split(".")[0] in _PACING})
+        pacing = {key: flat.pop(key) for key in list(flat) if _is_among(key, _PACING)}
+        files = checkpoint.files_sha256 if checkpoint else None
+        return cls(name, rules.benchmark.name, settings["scenario"], machine, model, flat, pacing, files)
+
+    def differences_from(self, other: Self, *, by_scenario: bool = True) -> str:
+        found = _known_differences(self.machine, other.machine)
+        if not found and self.benchmark == other.benchmark:
+            found = _known_differences(self.model, other.model)
+            found = found or ", ".join(changed_files(self.files_sha256, other.files_sha256))
+            if not found and by_scenario and self.scenario == other.scenario:
+                found = differences(self.settings, other.settings)
+        return found
+
+
+def _is_among(key: str, names: Sequence[str]) -> bool:
+    return key in names or key.split(".")[0] in names
+
+
+def _known_differences(ours: Values, theirs: Values) -> str:
+    """A plan does not know what will answer it, and an older record holds less."""
+    known = [key for key in ours if _UNKNOWN not in (ours[key], theirs.get(key, _UNKNOWN))]
+    return differences({key: ours[key] for key in known}, {key: theirs[key] for key in known})
 
 
 def differences(ours: Values, theirs: Values) -> str:
     """Empty if there are none."""
     return ", ".join(
-        f"{key} ({ours.get(key)!s:.16} against {theirs.get(key)!s:.16})"
+        f"{key} ({ours.get(key)!s:.24} against {theirs.get(key)!s:.24})"
         for key in {**ours, **theirs}
         if ours.get(key) != theirs.get(key)
     )
@@ -87,23 +120,23 @@ def gpus_of(record: RunRecord) -> set[str]:
     return {name for engine in record.engines for name in engine.get("details", {}).get("gpus", ())}
 
 
+def served_models(record: RunRecord, key: str) -> str:
+    servers = [each for engine in record.engines for each in engine.get("details", {}).get("servers", ())]
+    return ", ".join(sorted({str(each[key]) for each in servers if each.get(key)}))
+
+
 def software_of(record: RunRecord) -> Values:
     engine_versions = record.engines[0].get("details", {}).get("versions", {}) if record.engines else {}
     return {**record.versions, **engine_versions}
 
 
-def require_alike(runs: Sequence[Run]) -> None:
-    identities = [Identity.of_record(run.record) for run in runs]
-    for index, run in enumerate(runs):
-        for other, theirs in zip(runs[:index], identities, strict=False):
-            ours = identities[index]
-            different = differences(ours.shared, theirs.shared)
-            if gpus_of(run.record) != gpus_of(other.record):
-                different = "their GPUs"
-            if not different and run.record.scenario == other.record.scenario:
-                different = differences(ours.scenario, theirs.scenario)
-            if different:
-                raise InputError(f"{run.folder} and {other.folder} cannot be mixed. They differ in {different}.")
+def require_alike(identities: Sequence[Identity], *, by_scenario: bool = True) -> None:
+    for ours, theirs in combinations(identities, 2):
+        if different := ours.differences_from(theirs, by_scenario=by_scenario):
+            raise InputError(
+                f"{ours.name} and {theirs.name} cannot be mixed. They differ in {different}. For another system, give "
+                "its own system_id in --description; to start afresh, choose another --out."
+            )
 
 
 def unlike_origins(runs: Sequence[Run]) -> list[Finding]:

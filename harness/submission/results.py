@@ -7,10 +7,12 @@ from pathlib import Path
 from harness.base.errors import InputError
 from harness.base.findings import Finding
 from harness.check.log_folder import check_log_folder
+from harness.rules.benchmarks import Target
+from harness.rules.floors import missed_floors, parse_accuracy_file
 from harness.rules.rounds import Mode, Scenario
 from harness.runs.record import RUN_FILE, RunRecord, read_record
 
-FLOOR_RULES = ("accuracy-floor", "answer-length")
+_FLOOR_RULES = ("accuracy-floor", "answer-length")
 
 Test = tuple[Scenario, Mode]
 
@@ -27,21 +29,27 @@ class Run:
     def errors(self) -> list[Finding]:
         """By the logs as they are now. The floors are left to the scoring, which knows the division and the target."""
         findings = check_log_folder(self.folder).findings
-        return [finding for finding in findings if finding.severity == "error" and finding.rule not in FLOOR_RULES]
+        return [finding for finding in findings if finding.severity == "error" and finding.rule not in _FLOOR_RULES]
 
 
 @dataclass(frozen=True)
 class ScenarioResult:
     performance: Run
     accuracy: Run
-    # The keys of accuracy.txt.
-    accuracy_figures: dict[str, float]
+    # The text of accuracy.txt.
+    score: str
     # The open division does not need it.
     test06: Run | None
 
     @property
     def runs(self) -> list[Run]:
         return [self.performance, self.accuracy, *([self.test06] if self.test06 else [])]
+
+    def misses(self, target: Target) -> list[Finding]:
+        figures, benchmark = parse_accuracy_file(self.score).figures, self.accuracy.record.rules.benchmark
+        figures = dict.fromkeys(benchmark.accuracy.scores, 0.0) | figures
+        whose = f"{benchmark.title}'s reference"
+        return missed_floors(figures, benchmark.accuracy, target, source=self.accuracy.folder, whose=whose)
 
 
 def read_runs(folders: Sequence[Path]) -> dict[Test, Run]:
@@ -53,6 +61,8 @@ def read_runs(folders: Sequence[Path]) -> dict[Test, Run]:
         run = Run(folder, read_record(folder))
         if not (other := runs.setdefault(run.test, run).folder).samefile(folder):
             raise InputError(f"{other} and {folder} are both {run.test[0].title()} {run.test[1]}. Name only one.")
+        if (first := next(iter(runs.values()))).record.benchmark != run.record.benchmark:
+            raise InputError(f"{first.folder} and {folder} are of different benchmarks. Package each in its own call.")
         if errors := run.errors():
             raise InputError("\n  ".join([f"Refused: {folder} did not pass.", *(error.message for error in errors)]))
     return runs

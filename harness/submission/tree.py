@@ -3,16 +3,19 @@
 import importlib.metadata
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import harness
-from harness.base.files import SHIPPED
+from harness.base.files import SHIPPED, read_json_object, read_text
+from harness.base.text import markdown, printable
 from harness.logs.accuracy_log import truncated
 from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG
 from harness.logs.test06 import REPORT_FILE, verify_test06
 from harness.rules.benchmarks import Rules, Target
-from harness.rules.floors import ACCURACY_FILE, format_accuracy_file
+from harness.rules.floors import ACCURACY_FILE
 from harness.rules.layout import IMPLEMENTATION, MODEL_MAPPING_FILE, Slot, placements
 from harness.rules.rounds import Scenario
 from harness.submission import paperwork
@@ -21,45 +24,72 @@ from harness.submission.results import Run, ScenarioResult
 
 
 def write_tree(
-    folder: Path, rules: Rules, target: Target, description: Description, results: Mapping[Scenario, ScenarioResult]
+    folder: Path,
+    rules: Rules,
+    description: Description,
+    results: Mapping[Scenario, ScenarioResult],
+    targets: Mapping[Target, list[Scenario]],
+    changed: Collection[Scenario],
 ) -> None:
-    """`folder` is to be <division>/<submitter>. Raises OSError."""
-    record = next(iter(results.values())).performance.record
-    mapping = {}
-    for scenario, benchmark, scenario_folder in placements(rules, target, list(results)):
-        # Only the reference model may go by the benchmark's own name.
-        name = f"simulated-{benchmark}" if description.mock else benchmark
-        slot = Slot(folder, rules, description.system_id, name, scenario_folder)
-        source = slot.source / name / IMPLEMENTATION
-        if name not in mapping:
-            mapping[name] = benchmark
-            _write_source(source)
-            _write(source / "README.md", paperwork.source_readme(description, record.settings["engine"]["name"]))
-            _write(source / f"{description.system_id}.yaml", paperwork.system_file(results))
-        result = results[scenario]
-        _write_logs(slot, result)
-        _write_json(slot.system_json, description.system)
-        _write_json(slot.measurements_json, description.measurements)
-        _write(slot.measurements / "user.conf", paperwork.user_conf(result.performance.record, rules))
-        _write(slot.measurements / "mlperf.conf", paperwork.mlperf_conf(rules))
-        readme = paperwork.result_readme(result, description, str(source.relative_to(folder)))
-        _write(slot.measurements / "README.md", readme)
-    _write(folder / "documentation" / "calibration.md", paperwork.calibration_notes(description))
-    if list(mapping) != list(mapping.values()):
-        _write_json(folder / MODEL_MAPPING_FILE, mapping)
+    """`folder` is <division>/<submitter>, and keeps all but this system's `changed` scenarios of this benchmark.
+
+    `targets` says under which each scenario stands. Raises OSError.
+    """
+    system = description.system_id
+    places = [place for target, scenarios in targets.items() for place in placements(rules, target, scenarios)]
+    kept = {(description.folder_of(name), each) for scenario, name, each in places if scenario not in changed}
+    for top, name in product(
+        ("results", "measurements", "compliance"), map(description.folder_of, rules.benchmark.folders)
+    ):
+        for old in (parent := folder / top / system / name).glob("*/"):
+            if (name, old.name) not in kept:
+                shutil.rmtree(old)
+        with suppress(OSError):
+            parent.rmdir()
+
+    mapping = {description.folder_of(name): name for _, name, _ in places}
+    for scenario, name, scenario_folder in places:
+        slot = Slot(folder, rules, system, description.folder_of(name), scenario_folder)
+        if not slot.results.exists():
+            _write_result(slot, results[scenario], description)
+    for name in mapping:
+        _write_source(source := slot.source / name / IMPLEMENTATION)
+        _write(source / "README.md", paperwork.source_readme(rules))
+        _write(source / f"{system}.yaml", paperwork.system_file(results))
+    _write_json(slot.system_json, description.system)
+    title = f"{rules.benchmark.title} on {system}"
+    _write_section(folder / "documentation" / "calibration.md", title, description.calibration)
+    if description.bandwidth:
+        _write_section(folder / "documentation" / "bandwidth.md", title, paperwork.bandwidth(description, results))
+    if description.mock:
+        path = folder / MODEL_MAPPING_FILE
+        _write_json(path, (read_json_object(path) if path.exists() else {}) | mapping)
 
 
-def _write_logs(slot: Slot, result: ScenarioResult) -> None:
+def _write_result(slot: Slot, result: ScenarioResult, description: Description) -> None:
     _copy(result.performance, slot.performance, DETAIL_LOG, SUMMARY_LOG, ACCURACY_LOG)
     _copy(result.accuracy, slot.accuracy, DETAIL_LOG, SUMMARY_LOG)
-    ends, sha256 = truncated(result.accuracy.folder / ACCURACY_LOG)
-    (slot.accuracy / ACCURACY_LOG).write_bytes(ends)
-    _write(slot.accuracy / ACCURACY_FILE, format_accuracy_file(result.accuracy_figures, sha256))
+    (slot.accuracy / ACCURACY_LOG).write_bytes(truncated(result.accuracy.folder / ACCURACY_LOG)[0])
+    _write(slot.accuracy / ACCURACY_FILE, result.score)
     if (run := result.test06) is not None:
         _copy(run, slot.test06 / "accuracy", ACCURACY_LOG)
-        offline = run.record.scenario == "offline"
-        verification = verify_test06(run.folder / ACCURACY_LOG, offline=offline, eos_ids=run.record.eos_ids)
+        _copy(run, slot.test06_logs, DETAIL_LOG, SUMMARY_LOG)
+        offline, eos_ids = run.record.scenario == "offline", run.record.eos_ids or slot.rules.benchmark.eos_ids
+        verification = verify_test06(run.folder / ACCURACY_LOG, offline=offline, eos_ids=eos_ids)
         _write(slot.test06 / REPORT_FILE, verification.report)
+    notes = {"notes": statement} if (statement := paperwork.vouching(result)) else {}
+    _write_json(slot.measurements_json, description.measurements | notes)
+    _write(slot.measurements / "user.conf", paperwork.user_conf(result.performance.record, slot.rules))
+    _write(slot.measurements / "mlperf.conf", paperwork.mlperf_conf(slot.rules))
+    source = f"{slot.source.name}/{slot.benchmark}/{IMPLEMENTATION}"
+    _write(slot.measurements / "README.md", paperwork.result_readme(result, description, source))
+
+
+def _write_section(path: Path, title: str, text: str) -> None:
+    """The document has one for each system and benchmark, and keeps what the user wrote around them."""
+    start, end = f"<!-- {title} -->\n", "<!-- end -->\n"
+    before, _, rest = (read_text(path) if path.exists() else f"# {path.stem.title()}\n\n").partition(start)
+    _write(path, f"{before}{start}## {markdown(title)}\n\n{printable(text)}\n{end}{rest.partition(end)[2]}")
 
 
 def _write_source(folder: Path) -> None:
@@ -68,16 +98,20 @@ def _write_source(folder: Path) -> None:
     # Systems are left out: a user's own may hold secrets, and the one that ran is written beside the code.
     ignore = shutil.ignore_patterns(".*", "__pycache__", "_shipped", "systems")
     for source in (packages / "harness", packages / "quantize", SHIPPED / "configs", SHIPPED / "scenarios"):
+        shutil.rmtree(folder / source.name, ignore_errors=True)
         shutil.copytree(source, folder / source.name, ignore=ignore, copy_function=shutil.copyfile)
     for path in folder.rglob("*/"):
         path.chmod(folder.stat().st_mode)  # an installation may be read-only
-    requirements = [line for line in importlib.metadata.requires("tokenrig") or () if "extra ==" not in line]
+    installed = importlib.metadata.distribution("tokenrig")
+    requirements = [line for line in installed.requires or () if "extra ==" not in line]
+    plugins = [point for point in installed.entry_points if point.group != "console_scripts"]
     project = (
         '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n\n'
         f'[project]\nname = "tokenrig"\nversion = "{harness.__version__}"\n'
         f"dependencies = {json.dumps(requirements, indent=4)}\n"
-        'scripts = { tokenrig = "harness.cli.main:main" }\n\n'
-        '[tool.hatch.build.targets.wheel]\npackages = ["harness", "quantize"]\n'
+        'scripts = { tokenrig = "harness.cli.main:main" }\n'
+        + "".join(f'entry-points."{point.group}".{point.name} = "{point.value}"\n' for point in plugins)
+        + '\n[tool.hatch.build.targets.wheel]\npackages = ["harness", "quantize"]\n'
         'force-include = { configs = "harness/_shipped/configs", scenarios = "harness/_shipped/scenarios" }\n'
     )
     _write(folder / "pyproject.toml", project)

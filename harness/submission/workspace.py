@@ -3,7 +3,9 @@
 The runs' own records are all the state there is, so nothing can be lost between a test's end and a note of it.
 """
 
+import ctypes
 import filecmp
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,12 +14,13 @@ from pathlib import Path
 
 from harness.base.errors import InputError
 from harness.base.files import write_text
-from harness.base.folders import replacing_folder
+from harness.base.folders import replacing_folder, scratch_folder
 from harness.base.locks import locked
-from harness.rules.layout import DIVISIONS
 from harness.runs.folder import claim_folder
 from harness.runs.record import RUN_FILE, read_record
 from harness.submission.results import Run
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Workspace:
     def _lock_file(self) -> Path:
         return self.runs_folder / ".submission"
 
+    @property
+    def _staged(self) -> Path:
+        return self.runs_folder / ".staged"
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         # runs/ alone is what a kill leaves between making it and its lock.
@@ -44,8 +51,9 @@ class Workspace:
         if others and not self._lock_file.exists():
             raise InputError(f"{self.root} holds other files, such as {others[0].name}. Choose an empty or new --out.")
         with locked(self._lock_file, "submit"):
-            for abandoned in (*self.runs_folder.glob(".staged"), *self.runs_folder.glob("..staged.*.partial")):
+            for abandoned in self.runs_folder.glob("..staged.*.partial"):
                 shutil.rmtree(abandoned)
+            self._settle()
             yield
 
     def finished_runs(self) -> list[Run]:
@@ -59,8 +67,22 @@ class Workspace:
         finished = [run for run in runs if run.record.status == "finished"]
         return sorted(finished, key=lambda run: (run.record.started_at, run.folder), reverse=True)
 
-    def new_run_folder(self, label: str) -> Path:
-        return claim_folder(self.runs_folder, label)
+    def new_run_folder(self, *label: str) -> Path:
+        return claim_folder(self.runs_folder, "-".join(label))
+
+    def is_named_for(self, run: Run, system_id: str) -> bool:
+        label = re.escape("-".join((system_id, *run.test)))
+        return re.fullmatch(rf"\d+-\d+-{label}(-\d+)?", run.folder.name) is not None
+
+    def link(self, run: Run, system_id: str) -> None:
+        """So that a later call finds a run that was made elsewhere."""
+        if run.folder.resolve() not in map(Path.resolve, self.runs_folder.iterdir()):
+            shutil.rmtree(path := self.new_run_folder(system_id, *run.test))
+            path.symlink_to(run.folder.resolve())
+
+    def score_file(self, log_sha256: str) -> Path:
+        (folder := self.runs_folder / "scores").mkdir(exist_ok=True)
+        return folder / f"{log_sha256}.txt"
 
     def offer(self, path: Path, form: str) -> None:
         """A form that is there may have been filled in."""
@@ -69,20 +91,38 @@ class Workspace:
                 write_text(path, form)
 
     def install_tree(self, division: str, submitter: str, write: Callable[[Path], None]) -> Path | None:
-        """The tree appears whole or not at all. Returns where an earlier, different one was moved."""
-        staged = self.runs_folder / ".staged"
-        with replacing_folder(staged) as partial:
+        """`write` changes a copy, which takes the tree's place in one step. Returns where the earlier tree is kept."""
+        tree, staged = self.root / division, self._staged / division
+        with replacing_folder(self._staged) as partial:
+            if tree.exists():
+                shutil.copytree(tree, partial / division, symlinks=True)
             write(partial / division / submitter)
-        earlier = [self.root / name for name in DIVISIONS if (self.root / name).exists()]
-        kept = None
-        if earlier != [self.root / division] or not _same_files(earlier[0], staged / division):
-            if earlier:
-                kept = self.new_run_folder("earlier-tree")
-                for folder in earlier:
-                    folder.rename(kept / folder.name)
-            (staged / division).rename(self.root / division)
-        shutil.rmtree(staged)
-        return kept
+        if tree.exists() and _same_files(tree, staged):
+            with scratch_folder(self.runs_folder) as litter:
+                self._staged.rename(litter / "staged")
+        elif tree.exists() and not _exchange(staged, tree):
+            staged.rename(staged.with_suffix(".new"))
+            tree.rename(staged)
+        return self._settle()
+
+    def _settle(self) -> Path | None:
+        """End an installation, also one that was killed: what is staged fills a missing tree, or is an earlier one."""
+        if not self._staged.exists():
+            return None
+        for staged in sorted(self._staged.iterdir(), key=lambda path: path.suffix != ".new"):
+            if not (self.root / staged.stem).exists():
+                staged.rename(self.root / staged.stem)
+        if not any(self._staged.iterdir()):
+            self._staged.rmdir()
+            return None
+        shutil.rmtree(kept := self.new_run_folder("earlier-tree"))
+        return self._staged.rename(kept)
+
+
+def _exchange(ours: Path, theirs: Path) -> bool:
+    """Swap two folders atomically. False where the system cannot, as on NFS."""
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+    return renameat2 is not None and renameat2(_AT_FDCWD, bytes(ours), _AT_FDCWD, bytes(theirs), _RENAME_EXCHANGE) == 0
 
 
 def _same_files(ours: Path, theirs: Path) -> bool:

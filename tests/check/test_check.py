@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,8 @@ from harness.check.log_folder import check_log_folder
 from harness.check.official import find_official_checker, run_official_checker
 from harness.check.tree import check_tree
 from harness.config.user_conf import read_user_conf
-from harness.rules.benchmarks import load_rules
-from tests.submission.fixture import DETAIL, edit_log, write_closed_tree
+from harness.rules.benchmarks import all_benchmarks, load_benchmark, load_rules
+from tests.submission.fixture import DETAIL, TPOT, TTFT, edit_log, write_closed_tree
 from tests.support import tokenrig
 
 BENCHMARK = "results/synthetic_fixture/llama2-70b-99.9"
@@ -25,14 +26,13 @@ SYSTEM = "systems/synthetic_fixture.json"
 SCORES = f"{SERVER}/accuracy/accuracy.txt"
 ANSWERS = f"{SERVER}/accuracy/mlperf_log_accuracy.json"
 TEST06_LOG = f"{SERVER}/TEST06/accuracy/mlperf_log_accuracy.json"
-TTFT = "result_first_token_99.00_percentile_latency_ns"
-TPOT = "result_time_per_output_token_99.00_percentile_ns"
 
 
 @pytest.fixture(scope="session")
 def good_tree(fixture_results, tmp_path_factory):
     folder = write_closed_tree(tmp_path_factory.mktemp("tree"), fixture_results, "v6.1")
-    shutil.rmtree(next(folder.glob("src/*/tokenrig/harness")))  # quicker to copy
+    for source in folder.glob("src/*/tokenrig/*/"):
+        shutil.rmtree(source)  # quicker to copy
     return folder
 
 
@@ -124,7 +124,11 @@ def hash_after_truncation(tree):
         ("test06-first-token", text(TEST06_LOG, r'"token_data" : "\w+"', '"token_data" : ""')),
         ("test06-first-token", text(TEST06_LOG, r'"token_data" : "\w+"', '"token_data" : "01000000"')),
         ("test06-eos", text(TEST06_LOG, r'\w{8}02000000"', '0200000002000000"')),
-        ("test06-length", text(TEST06_LOG, '"token_count" : 294', '"token_count" : 295')),
+        ("test06-length", text(TEST06_LOG, '"token_count" : 300', '"token_count" : 301')),
+        ("test06-eos", text(TEST06_LOG, r'(\w{800})\w{8}(\w+)02000000"', r'\g<1>02000000\g<2>03000000"')),
+        ("test06-eos", text(TEST06_LOG, r'("data" : "\w{8})\w{8}', r"\g<1>02000000")),
+        ("test06-log", text(TEST06_LOG, r"(.{4096}).*", r"\1\n\n...\n\n")),
+        ("copied-run", copy(TEST06_LOG, f"{OFFLINE}/TEST06/accuracy")),
         ("test06-log", text(TEST06_LOG, r"\]\s*$", "")),
         ("test06-report", text(f"{SERVER}/TEST06/verify_accuracy.txt", "True", "Skipped")),
         ("test06-report", text(f"{OFFLINE}/TEST06/verify_accuracy.txt", "True", "False")),
@@ -139,7 +143,8 @@ def hash_after_truncation(tree):
         ("missing-scenario", remove(OFFLINE)),
         ("unknown-scenario", rename(SERVER, "Server_old")),
         ("benchmark", rename(BENCHMARK, "llama2-70b-99")),
-        ("no-results", rename(BENCHMARK, "resnet50")),
+        ("benchmark", rename(BENCHMARK, "llama3.1-405b")),
+        ("no-results", remove(BENCHMARK)),
         ("layout", lambda tree: tree.parent.rename(tree.parent.with_name("Closed"))),
         ("system-description", text(SYSTEM, '"cooling": "N/A"', '"cooling": ""')),
         ("system-description", text(SYSTEM, '"0"', "0")),
@@ -163,8 +168,11 @@ def test_a_spoiled_tree_fails_by_that_rule(tree, rule, spoil):
 @pytest.mark.parametrize(
     ("rule", "spoil"),
     [
-        ("user-conf", text(f"{SERVER}/user.conf", "20000", "70")),
-        ("calibration-notes", remove("documentation")),
+        ("user-conf", text(f"{SERVER}/user.conf", "2000", "70")),
+        ("calibration-notes", remove("documentation/calibration.md")),
+        ("bandwidth-notes", remove("documentation/bandwidth.md")),
+        ("test06-truncated", text(TEST06_LOG, r"(.{4096}).*(.{4096})", r"\1\n\n...\n\n\2")),
+        ("test06-early-eos", text(TEST06_LOG, r'("data" : "\w{8})(\w+)02000000"', r'\g<1>02000000\2"')),
         ("encoding", text(SYSTEM, "", "\ufeff")),
         ("no-results", copy(SYSTEM, "systems/other.json")),
         ("simulated", text(SYSTEM, "Synthetic test fixture", "A simulated node")),
@@ -209,7 +217,8 @@ def test_the_official_checker_accepts_it(fixture_results, tmp_path, round_name):
     if "TOKENRIG_OFFICIAL_CHECKER" not in os.environ:
         pytest.skip("set TOKENRIG_OFFICIAL_CHECKER to a checkout of mlcommons/inference")
     script = find_official_checker(Path(os.environ["TOKENRIG_OFFICIAL_CHECKER"]))
-    tree = write_closed_tree(tmp_path, fixture_results, round_name)
+    for benchmark in reversed([each for each in all_benchmarks() if each.run and round_name in each.rounds]):
+        tree = write_closed_tree(tmp_path, fixture_results, round_name, benchmark.name)
     assert [finding.severity for finding in run_official_checker(script, tmp_path, round_name)] == ["info"]
     next(tree.glob("*/*/*/Server/README.md")).unlink()
     assert [finding.severity for finding in run_official_checker(script, tmp_path, round_name)] == ["error"]
@@ -236,10 +245,10 @@ def test_the_open_division_needs_less(tree):
     for spoil in (remove(SERVER), remove(f"{OFFLINE}/TEST06"), text(SYSTEM, '"closed"', '"open"')):
         spoil(tree)
     text(f"{OFFLINE}/accuracy/accuracy.txt", r"'rouge1': [\d.]+", "'rouge1': 1.0")(tree)
-    rename(BENCHMARK, "my-llama2")(tree)
+    rename(BENCHMARK, "my-llama2-70b")(tree)
     tree = tree.parent.rename(tree.parent.with_name("open")) / "Fixture"
     assert rules_of(check_tree(tree)) == {"benchmark"}
-    (tree / "model_mapping.json").write_text('{"my-llama2": "llama2-70b-99.9"}')
+    (tree / "model_mapping.json").write_text('{"my-llama2-70b": "llama2-70b-99.9"}')
     assert check_tree(tree).findings == []
 
 
@@ -260,7 +269,10 @@ def test_files_saved_on_windows_give_the_same_result(tree, mark):
             path.write_bytes(mark + path.read_bytes().replace(b"\n", b"\r\n"))
     rename(SERVER, "server")(tree)
     check = check_tree(tree)
-    assert (check.results, check.passed) == (clean.results, True)
+    assert [(each.figures, each.accuracy) for each in check.results] == [
+        (each.figures, each.accuracy) for each in clean.results
+    ]
+    assert check.passed
 
 
 def test_a_log_folder_is_judged_by_its_place(tree):
@@ -274,9 +286,21 @@ def test_a_log_folder_is_judged_by_its_place(tree):
     assert (check.scenario, check.passed) == ("interactive", False)
 
 
+@pytest.mark.slow
 def test_our_own_folder_is_judged_as_its_record_says():
     run = tokenrig(
-        "run", "server", "--system", "instant", "--samples", 50, "--qps", 100, "--set", "engine.time_scale=2"
+        "run",
+        "server",
+        "--system",
+        "instant",
+        "--samples",
+        50,
+        "--qps",
+        100,
+        "--set",
+        "engine.time_scale=2",
+        "--set",
+        "loadgen={ttft_limit_ms: 600000, tpot_limit_ms: 600000}",
     )
     check = tokenrig("check", run.folder)
     keys = (
@@ -294,6 +318,8 @@ def test_our_own_folder_is_judged_as_its_record_says():
     record = run.folder / "run.json"
     record.write_text(json.dumps({**json.loads(record.read_text()), "status": "running"}))
     assert rules_of(check_log_folder(run.folder)) == {"unfinished"}
+    record.write_text(json.dumps({**json.loads(record.read_text()), "status": "finished", "submittable": True}))
+    assert (check_log_folder(run.folder).passed, check_log_folder(run.folder).submittable) == (True, False)
     record.unlink()
     assert {"dataset-size", "min-duration"} <= rules_of(check_log_folder(run.folder))
 
@@ -304,23 +330,94 @@ def test_a_folder_with_nothing_to_check_is_bad_input(tmp_path):
     assert tokenrig("check", "nowhere").status == 2
 
 
+@pytest.mark.parametrize("name", ["llama3.1-8b", "llama3.1-405b", "mixtral-8x7b", "deepseek-r1", "gpt-oss-120b"])
+def test_each_benchmark_is_judged_by_its_own_rules(fixture_results, tmp_path, name):
+    benchmark, tree = load_benchmark(name), write_closed_tree(tmp_path, fixture_results, "v6.0", name)
+    results = f"results/synthetic_fixture/{name}"
+    for scenario, test in product(("Offline", "Server"), set(benchmark.compliance) - {"TEST06"}):
+        assert "missing-file" in rules_of(check_tree(tree))
+        (folder := tree / results / scenario / test).mkdir()
+        (folder / {"TEST07": "verify_accuracy.txt", "TEST09": "verify_output_len.txt"}[test]).write_text("TEST FAIL")
+        assert "compliance" in rules_of(check_tree(tree))
+        next(folder.iterdir()).write_text("TEST PASS")
+    rename(results, benchmark.loadgen_name)(tree)
+    server = tree / "results/synthetic_fixture" / benchmark.loadgen_name / "Server"
+    check = check_tree(tree)
+    assert (check.findings, [result.benchmark for result in check.results]) == ([], [name, name])
+
+    edit_log(server / "performance/run_1" / DETAIL, **{TPOT: benchmark.limits["server"].tpot_ms * 1e6})
+    metric, reference = next(iter(benchmark.accuracy.scores.items()))
+    text("accuracy/accuracy.txt", f"'{metric}': {reference}", f"'{metric}': {reference * 0.9899}")(server)
+    assert rules_of(check_tree(tree)) == {"tpot-limit", "accuracy-floor"}
+    alone = check_log_folder(shutil.copytree(server / "performance/run_1", tmp_path / "a/b/c/d"))
+    assert (alone.benchmark, rules_of(alone)) == (name, {"tpot-limit"})
+
+
+def test_single_stream_is_judged_for_an_edge_system(fixture_results, tmp_path):
+    tree = write_closed_tree(tmp_path, fixture_results, "v6.1", "llama3.1-8b")
+    path = next(tree.glob(f"results/*/*/Server/performance/run_1/{DETAIL}"))
+    counts = dict.fromkeys(("qsl_reported_total_count", "effective_performance_sample_count"), 5000)
+    edit_log(path, effective_scenario="SingleStream", **counts, **{"result_90.00_percentile_latency_ns": 3e9})
+    check = check_log_folder(shutil.copytree(path.parent, Path("logs")))
+    assert (check.benchmark, check.passed, check.figures.latency_p90_ms) == ("llama3.1-8b-edge", True, 3000)
+    rename("results/synthetic_fixture/llama3.1-8b", "llama3_1-8b-edge")(tree)
+    assert {"missing-scenario", "unknown-scenario", "system-description"} <= rules_of(check_tree(tree))
+
+
+def test_an_unknown_benchmark_is_neither_passed_nor_failed(tree):
+    shutil.copytree((tree / SERVER_LOG).parent, "logs")
+    edit_log(Path("logs", DETAIL), qsl_reported_total_count=9999)
+    shutil.copytree(tree / BENCHMARK, (tree / BENCHMARK).with_name("novel-llm"))
+    assert (check_tree(tree).passed, rules_of(check_tree(tree), "info")) == (True, {"other-benchmark"})
+    remove(BENCHMARK)(tree)
+    for path in (tree, "logs"):
+        outcome = tokenrig("check", path)
+        assert (outcome.status, outcome.result["passed"], outcome.result["submittable"]) == (2, None, False)
+        assert "NOT JUDGED" in outcome.stderr and "--benchmark NAME" in outcome.stderr
+    assert not check_log_folder(next(tree.glob("results/*/*/Server/performance/run_1"))).judged
+    assert len(check_tree(tree, benchmark=load_benchmark("llama2-70b")).results) == 2
+    assert tokenrig("check", "logs", "--benchmark", "llama2-70b").rules() == {"dataset-size"}
+
+
+def test_a_run_may_stand_under_two_targets_but_not_for_two_systems(fixture_results, tmp_path):
+    tree = write_closed_tree(tmp_path, fixture_results, "v6.0")
+    shutil.copytree(tree / BENCHMARK, tree / BENCHMARK.removesuffix(".9"))
+    assert check_tree(tree).findings == []
+    write_closed_tree(tmp_path, fixture_results, "v6.0", system_id="twin")
+    assert rules_of(check_tree(tree)) == {"copied-run"}
+    # Runs of their own, with the same answers in the same order.
+    for number, path in enumerate(tree.glob(f"results/twin/**/{DETAIL}")):
+        edit_log(path, power_begin=number)
+    assert (rules_of(check_tree(tree)), rules_of(check_tree(tree), "warning")) == (set(), {"copied-run"})
+
+
 def test_the_published_trees(shared_data):
     check = check_tree(shared_data / "published")
     assert [result.figures.tokens_per_second for result in check.results] == [
-        *(3062.72, 2520.27, 23514.8, 21028.2, 24109.8, 22020.9),
-        *(22677.6, 19886.1, 24524.9, 21605.8, 27072.5, 24467.7),
+        *(3062.72, 2520.27, 23514.8, 21028.2, 24109.8, 22020.9, 22677.6, 19886.1, 24524.9, 21605.8),
+        *(53475.2, 66036.8, 64914.6, 202.776, 552.749, 295.36),
+        *(27072.5, 24467.7),
     ]
-    assert Counter(finding.rule for finding in check.findings) == {
-        # 12 READMEs, 6 accuracy detail logs, 6 TEST06 logs, the source and its notes were left out of this copy.
-        "missing-file": 24,
-        "missing-source": 4,
-        "calibration-notes": 4,
-        # AMD's 1xMI300X Server accuracy folder, and NVIDIA's logs.
+    assert Counter(finding.rule for finding in check.findings if finding.severity == "error") == {
+        # 18 READMEs, 6 accuracy detail logs, 6 TEST06 logs and the source were left out of this copy.
+        "missing-file": 30,
+        "missing-source": 6,
+        # AMD's 1xMI300X Server accuracy folder.
         "accuracy-log": 1,
         "test-mode": 1,
         "copied-run": 1,
-        "equal-issue": 2,
-        "other-benchmark": 2,
     }
-    folders = [*shared_data.glob("published/**/run_1"), *shared_data.glob("published/v6.0/**/TEST06")]
-    assert [check_log_folder(folder).passed for folder in folders] == [True] * 14
+    early = [finding.message for finding in check.findings if finding.rule == "test06-early-eos"]
+    assert len(early) == 4 and "by 0.78%" in early[0]
+    folders = [*shared_data.glob("published/**/run_1"), *shared_data.glob("published/v[56]*/**/TEST06")]
+    assert [check_log_folder(folder).passed for folder in folders] == [True] * 26
+
+
+@pytest.mark.parametrize(("submitter", "limit_ms"), [("HPE", 100), ("Nebius", 175)])
+def test_a_published_tree_is_refused_with_a_tpot_over_its_own_limit(shared_data, submitter, limit_ms):
+    tree = shutil.copytree(
+        shared_data / "published/v5.1/closed" / submitter, Path("closed", submitter), copy_function=shutil.copyfile
+    )
+    assert "tpot-limit" not in rules_of(check_tree(tree))
+    edit_log(next(tree.glob(f"results/*/*/Server/performance/run_1/{DETAIL}")), **{TPOT: (limit_ms + 1) * 10**6})
+    assert "tpot-limit" in rules_of(check_tree(tree))

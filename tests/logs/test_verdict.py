@@ -89,7 +89,8 @@ def test_a_missed_limit_gives_the_margin_and_a_lower_rate(loadgen_log):
 
 
 def test_a_single_query_gives_a_readable_log(loadgen_log):
-    assert loadgen_log(queries=1).damaged_lines == []
+    log = loadgen_log(queries=1)
+    assert (log.damaged_lines, log.values["result_query_count"]) == ([], 1)
 
 
 def test_a_cut_off_log_fails(loadgen_log):

@@ -1,29 +1,30 @@
-"""A synthetic test fixture: runs that look like a closed-division result, and are none.
+"""A synthetic test fixture: a tree that looks like a closed-division result, and is none.
 
-The real LoadGen runs all 24,576 rows against the simulated engine, in seconds. The settings and latencies in its
-logs are then rewritten to those of a ten-minute test, and the references are cut from the answers themselves.
-`tokenrig submit` refuses these runs, so the tests give them to the tree writer directly.
+The real LoadGen runs 100 rows against the simulated engine. The counts, settings and latencies in its logs are then
+rewritten to those of a full test, and the scores are the reference's. `tokenrig submit` refuses these runs, so the
+tests give them to the tree writer directly.
 """
 
 import json
 import re
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
-from harness.accuracy.answers import Sources, read_answered_run
-from harness.accuracy.scoring import score_run
-from harness.base.console import make_console
-from harness.config.layers import Choices, resolve
+from harness.logs.accuracy_log import truncated
 from harness.rules.benchmarks import load_rules
 from harness.rules.fields import MEASUREMENT_FIELDS, SYSTEM_FIELDS
-from harness.runs.folder import claim_folder
-from harness.runs.plan import prepare
-from harness.runs.progress import RunView
-from harness.runs.session import Session
+from harness.rules.floors import format_accuracy_file
 from harness.submission.description import describe
-from harness.submission.results import Run, ScenarioResult
+from harness.submission.results import ScenarioResult, read_runs
 from harness.submission.tree import write_tree
+from tests.support import sets, tokenrig
 
-DETAIL = "mlperf_log_detail.txt"
+# Too short for the rules, so the last check fails on these and nothing else. The limits allow for a busy host.
+SHORT = ("submit", "--mock", "--system", "instant", *sets("samples=100", "qps=2000"))
+SHORT += (*sets("loadgen={ttft_limit_ms: 600000, tpot_limit_ms: 600000}"),)
+TOO_SHORT = {"dataset-size", "min-duration", "sample-count", "early-stopping", "accuracy-coverage", "relaxed-limit"}
+DETAIL, ANSWERS = "mlperf_log_detail.txt", "mlperf_log_accuracy.json"
 FIELDS = {
     **dict.fromkeys([*SYSTEM_FIELDS, *MEASUREMENT_FIELDS, "calibration"], "N/A"),
     "division": "closed",
@@ -35,20 +36,11 @@ FIELDS = {
     "status": "rdi",
     "number_of_nodes": "1",
     "accelerators_per_node": "0",
+    "bandwidth": "No traffic reached it.",
     "weight_transformations": "quantization",
 }
-_SETTINGS = (
-    "qps=20000",
-    "engine.options.answer_tokens=294",
-    "loadgen={min_duration_ms: 0, min_query_count: 24576, ttft_limit_ms: 600000, tpot_limit_ms: 600000}",
-)
-_AS_IF_FULL = {
-    "effective_min_duration_ms": 600_000,
-    "requested_server_ttft_latency": 2_000_000_000,
-    "requested_server_tpot_latency": 200_000_000,
-    "result_first_token_99.00_percentile_latency_ns": 1_500_000_000,
-    "result_time_per_output_token_99.00_percentile_ns": 150_000_000,
-}
+TTFT = "result_first_token_99.00_percentile_latency_ns"
+TPOT = "result_time_per_output_token_99.00_percentile_ns"
 
 
 def edit_log(path, **values):
@@ -63,32 +55,63 @@ def edit_log(path, **values):
     path.write_text("\n".join(lines) + "\n")
 
 
+@cache
+def short_mock(scratch):
+    return tokenrig(*SHORT, "--out", scratch / "short-mock")
+
+
 def make_results(folder):
-    results, figures = {}, None
-    with Session(RunView(make_console(stderr=True))) as session:
-        for scenario in ("offline", "server"):
-            runs = {}
-            for mode in ("performance", "accuracy", "test06"):
-                plan = prepare(resolve(Choices("instant", assignments=_SETTINGS), scenario), mode)
-                run_folder = claim_folder(folder / f"{scenario}-{mode}", "")
-                runs[mode] = Run(run_folder, session.run(plan, run_folder))
-                assert runs[mode].record.passed, runs[mode].record.findings
-            edit_log(runs["performance"].folder / DETAIL, **_AS_IF_FULL)
-            figures = figures or _score(runs["accuracy"].folder)  # both scenarios give the same answers
-            results[scenario] = ScenarioResult(runs["performance"], runs["accuracy"], figures, runs["test06"])
-    return results
+    runs = read_runs([Path(run["folder"]) for run in short_mock(folder.parent).result["runs"]])
+    return {
+        name: ScenarioResult(runs[name, "performance"], runs[name, "accuracy"], "", runs[name, "test06"])
+        for name in ("offline", "server")
+    }
 
 
-def write_closed_tree(root, results, round_name):
+def write_closed_tree(root, results, round_name, benchmark=None, **fields):
     """Returns the submitter's folder."""
-    rules, folder = load_rules(round_name), root / "closed" / FIELDS["submitter"]
-    write_tree(folder, rules, "99.9", describe(None, FIELDS, "closed"), results)
-    for path in folder.rglob(DETAIL):
-        edit_log(path, **{f"effective_{name}": seed for name, seed in rules.round.seeds.model_dump().items()})
+    rules, folder = load_rules(round_name, benchmark), root / "closed" / FIELDS["submitter"]
+    accuracy, count = rules.benchmark.accuracy, rules.benchmark.accuracy_sample_count or rules.benchmark.sample_count
+    length = round(accuracy.length.reference or 300)
+    figures = {
+        **accuracy.scores,
+        "gen_num": count,
+        "gen_tok_len": length * count,
+        accuracy.length.metric: float(length),
+    }
+    results = {
+        name: replace(result, score=format_accuracy_file(figures, truncated(result.accuracy.folder / ANSWERS)[1]))
+        for name, result in results.items()
+    }
+    description, targets = describe(None, FIELDS | fields, "closed"), {rules.benchmark.targets[-1]: list(results)}
+    write_tree(folder, rules, description, results, targets, results)
+    for path in folder.glob(f"results/{description.system_id}/{rules.benchmark.name}*/*/[ap]*/**/{DETAIL}"):
+        _as_if_full(path, rules, length)
     return folder
 
 
-def _score(folder):
-    run = read_answered_run(folder, Sources())
-    references = [" ".join(answer.split()[:90]) for answer in run.answers]
-    return score_run(replace(run, references=references), load_rules("v6.1"), "99.9").figures
+def _as_if_full(path, rules, answer_tokens):
+    benchmark, limits = rules.benchmark, rules.benchmark.limits["server"]
+    count, rate = benchmark.sample_count, benchmark.sample_count / 1000
+    counts = ("qsl_reported_total_count", "effective_performance_sample_count", "effective_samples_per_query")
+    edit_log(
+        path,
+        **{f"effective_{name}": seed for name, seed in rules.round.seeds.model_dump().items()},
+        **dict.fromkeys([*counts, "result_query_count"], count),
+        **dict.fromkeys(["result_samples_per_second", "result_completed_samples_per_sec"], rate),
+        **dict.fromkeys(["result_tokens_per_second", "result_completed_tokens_per_second"], rate * answer_tokens),
+        **dict.fromkeys(["early_stopping_ttft_result", "early_stopping_tpot_result"], "Run successful."),
+        **{TTFT: limits.ttft_ms * 750_000, TPOT: limits.tpot_ms * 750_000},
+        effective_accuracy_sample_count=benchmark.accuracy_sample_count or count,
+        effective_min_duration_ms=600_000,
+        requested_server_ttft_latency=limits.ttft_ms * 1e6,
+        requested_server_tpot_latency=limits.tpot_ms * 1e6,
+        result_max_latency_ns=10**12,
+        result_validity="VALID",
+        early_stopping_met=True,
+        # Each benchmark's copy stands for a run of its own.
+        power_end=f"{path.parts[-7:]}",
+    )
+    path.with_name("mlperf_log_summary.txt").write_text(
+        f"Tokens per second: {rate * answer_tokens}\nResult is : VALID\n"
+    )

@@ -21,14 +21,7 @@ from tests.submission.fixture import FIELDS
 
 
 def closed_request():
-    return Request(
-        workspace=Workspace(Path("out")),
-        division="closed",
-        target="99.9",
-        description_file=None,
-        mock=False,
-        dry_run=False,
-    )
+    return Request(workspace=Workspace(Path("out")), division="closed")
 
 
 def test_all_that_is_left_to_the_user_is_listed_at_once_with_a_form_to_fill_in():
@@ -72,7 +65,9 @@ def test_json_escapes_become_text_that_can_be_written():
 
 
 def test_a_published_systems_json_serves_as_a_description(shared_data):
-    for path in shared_data.glob("published/*/closed/*/systems/*.json"):
+    paths = list(shared_data.glob("published/*/closed/*/systems/*.json"))
+    assert len(paths) == 8
+    for path in paths:
         published = json.loads(path.read_text())
         system = describe(path, FIELDS, "closed").system
         assert system == {name: str(value).strip() or system[name] for name, value in published.items()}
@@ -135,3 +130,35 @@ def test_weights_are_described_only_from_evidence(tmp_path):
 def test_the_closed_division_needs_its_scenarios(round_name, scenarios, lacking):
     with pytest.raises(InputError, match=f"also needs {lacking}\\."):
         closed_request().require_tests(load_rules(round_name), list(product(scenarios, get_args(Mode))))
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "agrees"),
+    [
+        ("framework", "vLLM 0.35.0+rocm, PyTorch 2.9, ROCm 7", True),
+        ("framework", "vLLM v0.35", True),
+        ("framework", "vLLM 0.3", False),
+        ("framework", "vLLM 0.9.0.2", False),
+        ("framework", "vLLM 0.35.0, PyTorch 2.7.0", False),
+        ("framework", "TensorRT 10.11", False),
+        ("other_software_stack", "ROCm 7, Triton 3.1", False),
+        ("accelerator_model_name", "AMD Instinct MI300X-192GB", True),
+        ("accelerator_model_name", "AMD Instinct MI325X", False),
+        ("accelerators_per_node", "1", False),
+        ("starting_weights_filename", "https://huggingface.co/meta-llama/Llama-2-70b-chat-hf", True),
+        ("starting_weights_filename", "Llama-3.1-8B-Instruct", False),
+        ("weight_data_types", "fp16", False),
+    ],
+)
+def test_a_description_that_no_longer_matches_the_runs_gets_a_warning(name, stated, agrees):
+    detected = FIELDS | {
+        "framework": "vllm 0.35.0, torch 2.9.1",
+        "other_software_stack": "Python 3.12.1, triton 3.5.0",
+        "accelerator_model_name": "AMD Instinct MI300X",
+        "accelerators_per_node": "8",
+        "starting_weights_filename": "/mnt/disk3/Llama-2-70b-chat-hf",
+        "weight_data_types": "fp8",
+    }
+    Path("d.json").write_text(json.dumps({name: stated}))
+    warnings = [each for each in describe(Path("d.json"), detected, "closed").findings if each.severity == "warning"]
+    assert [stated in warning.message for warning in warnings] == [True] * (not agrees)

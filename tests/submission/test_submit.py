@@ -1,27 +1,32 @@
 import hashlib
 import json
+import os
 import resource
 import shutil
 import subprocess
+import sys
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import psutil
 import pytest
 
 from harness.base.console import make_console
-from harness.base.errors import Fault
+from harness.base.errors import Fault, InputError
 from harness.config.layers import Choices, resolve
 from harness.runs.plan import prepare
 from harness.runs.progress import RunView
+from harness.runs.record import CheckpointRecord
 from harness.submission import flow
+from harness.submission.matching import Identity, require_alike
 from harness.submission.request import Request
 from harness.submission.workspace import Workspace
-from tests.submission.fixture import FIELDS
+from tests.submission.fixture import DETAIL, FIELDS, SHORT, TOO_SHORT, short_mock
 from tests.support import COMMAND, sets, tokenrig, wait_until
 
-# Too short for the rules, so the last check fails on these and nothing else.
-SHORT = ("submit", "--mock", "--system", "instant", *sets("samples=100", "qps=2000"))
-TOO_SHORT = {"dataset-size", "min-duration", "sample-count", "early-stopping", "accuracy-coverage"}
+pytestmark = pytest.mark.slow
+
 RESULT = "open/mock/results/instant_simulated/simulated-llama2-70b-99.9"
 
 
@@ -33,9 +38,17 @@ def names(outcome):
     return {test: folder.name for test, folder in folders(outcome).items()}
 
 
+def edit_record(folder, **values):
+    (folder / "run.json").write_text(json.dumps(json.loads((folder / "run.json").read_text()) | values))
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    return tokenrig(*SHORT, "--out", tmp_path_factory.mktemp("mock") / "out")
+    return short_mock(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture
@@ -74,7 +87,11 @@ def test_running_it_again_repeats_nothing_and_keeps_an_edited_tree(finished, out
     (out / RESULT / "Server/README.md").write_text("My notes")
     again = tokenrig(*SHORT, "--out", out)
     assert names(again) == names(finished)
-    assert "Loading" not in again.stderr
+    assert (
+        "Loading" not in again.stderr
+        and "Scoring" not in again.stderr
+        and "rouge1 " not in again.stderr.split("v6.1")[0]
+    )
     assert [path.read_text() for path in out.glob(f"runs/*earlier-tree/{RESULT}/Server/README.md")] == ["My notes"]
 
 
@@ -88,6 +105,7 @@ def test_only_tests_that_changed_or_were_damaged_are_repeated(finished, out):
     planned = tokenrig(*SHORT, "--out", out, *sets("server.engine.options.max_num_seqs=64"), "--dry-run")
     assert {scenario for scenario, _ in names(planned)} == {"offline"}
     assert "differs in engine.options.max_num_seqs (64 against 1024)" in planned.stderr
+    assert "Server went from" in again.message("rerun")
 
 
 @pytest.mark.parametrize(
@@ -118,10 +136,11 @@ def test_a_killed_submission_resumes_and_leaves_no_orphan():
     assert (resumed.rules(), len(list(Path("out/runs").glob("2*")))) == (TOO_SHORT, 7)
 
 
-def test_a_failed_test_ends_its_scenario_and_no_tree_is_written(out):
+def test_a_hopeless_test_is_stopped_and_no_tree_is_written(out):
     shutil.rmtree(out / "open")
-    outcome = tokenrig(*SHORT, "--out", out, *sets("server.loadgen.ttft_limit_ms=0.0001"))
-    assert (outcome.status, outcome.rules()) == (1, {"ttft-limit"})
+    outcome = tokenrig(*SHORT, "--out", out, "--qps", 1.5, *sets("server.loadgen.ttft_limit_ms=0.0001"))
+    assert (outcome.status, outcome.rules()) == (1, {"stopped"})
+    assert "can no longer pass" in outcome.message("stopped") and "TTFT" in outcome.message("stopped")
     assert not (out / "open").exists()
 
 
@@ -137,6 +156,8 @@ def test_finished_runs_can_be_packaged_with_the_users_paperwork(finished):
 
 def test_runs_that_do_not_belong_are_refused(finished, out):
     runs = [out / "runs" / name for name in names(finished).values()]
+    for run in runs:
+        edit_record(run, submittable=True, findings=[])
     assert "cannot be submitted" in tokenrig("submit", *runs).message("bad-input")
     assert "lack these tests: Offline performance" in tokenrig("submit", "--mock", *runs[1:]).message("bad-input")
     record = runs[1] / "run.json"
@@ -165,16 +186,14 @@ def test_refusals_come_before_any_run(arguments, reason):
 def test_a_missed_floor_ends_a_closed_submission_and_is_tried_again(monkeypatch, demo_model):
     """A short simulation is passed off as a full run, by patching the two judges that would refuse it."""
     monkeypatch.setattr("harness.runs.plan.classify", lambda *_: ("full", []))
-    for module in ("harness.runs.judging", "harness.logs.verdict"):
-        monkeypatch.setattr(f"{module}.rule_breaches", lambda *_: [], raising=False)
+    for module in ("harness.submission.campaign", "harness.check.log_folder"):
+        monkeypatch.setattr(f"{module}.bars_of", lambda _: [])
+    monkeypatch.setattr("harness.logs.verdict.rule_breaches", lambda *_: [])
     Path("system.json").write_text(json.dumps(FIELDS))
     request = Request(
         workspace=Workspace(Path("out")),
         division="closed",
-        target="99.9",
         description_file=Path("system.json"),
-        mock=False,
-        dry_run=False,
     )
     choices = Choices("instant", flags={"dataset": "sample", "model": str(demo_model)})
     plans = {scenario: prepare(resolve(choices, scenario)) for scenario in ("offline", "server")}
@@ -188,7 +207,6 @@ def test_a_missed_floor_ends_a_closed_submission_and_is_tried_again(monkeypatch,
 
 def test_a_failed_write_leaves_the_earlier_tree_whole(out):
     def write_too_much(folder):
-        folder.mkdir(parents=True)
         (folder / "log").write_bytes(bytes(1 << 20))
 
     before = sorted(out.rglob("*"))
@@ -200,3 +218,153 @@ def test_a_failed_write_leaves_the_earlier_tree_whole(out):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert sorted(out.rglob("*")) == before
+
+
+def test_one_test_is_rerun_and_the_best_kept_with_the_rest_untouched(finished, out):
+    (out / RESULT / "Server/README.md").write_text("My notes")
+    (out / "open/mock/documentation/bandwidth.md").write_text("Ours")
+    before, offline = contents(out / "open"), (*SHORT, "--out", out, "--scenario", "offline")
+    again = tokenrig(*offline, "--rerun", "performance")
+    assert {test for test, name in names(again).items() if name != names(finished)[test]} == {
+        ("offline", "performance")
+    }
+    assert "Scoring" not in again.stderr and "bandwidth-notes" not in again.rules("warning")
+    after = contents(out / "open")
+    assert after.keys() == before.keys()
+    assert {Path(path).parent.name for path in after if after[path] != before[path]} == {"run_1", "Offline"}
+
+    first = out / "runs" / names(finished)["offline", "performance"]
+    edit_record(first, figures={"tokens_per_second": 1e12})
+    assert names(tokenrig(*offline, "--dry-run")).items() >= names(again).items()
+    best = tokenrig(*offline, "--best-of", 3)
+    assert len(list(out.glob("runs/*offline-performance*"))) == 3
+    assert folders(best)["offline", "performance"] == first
+    assert (out / RESULT / "Offline/performance/run_1" / DETAIL).read_bytes() == (first / DETAIL).read_bytes()
+
+
+def test_a_tree_takes_a_second_system_and_a_second_benchmark(finished, out):
+    before = contents(out / RESULT)
+    Path("twin.yaml").write_text("format_version: 1\nextends: instant\nengine: {time_scale: 10}\n")
+    offline = (*SHORT, "--out", out, "--scenario", "offline")
+    twin = tokenrig(*offline, "--system", "twin.yaml", "--benchmark", "llama3.1-8b")
+    assert "10 times its tokens/s" in twin.message("time-scale")
+    assert any("10 times its tokens/s" in each["message"] for each in tokenrig("check", out).result["findings"])
+    assert set(names(twin).values()).isdisjoint(names(finished).values())
+    grown = tokenrig(*offline, "--benchmark", "llama3.1-8b")
+    assert set(names(grown).values()).isdisjoint(names(twin).values())
+    assert {(result["system"], result["model"], result["scenario"]) for result in grown.result["results"]} == {
+        ("instant_simulated", "llama2-70b", "offline"),
+        ("instant_simulated", "llama2-70b", "server"),
+        ("instant_simulated", "llama3.1-8b", "offline"),
+        ("twin_simulated", "llama3.1-8b", "offline"),
+    }
+    assert (grown.rules(), contents(out / RESULT)) == (TOO_SHORT, before)
+    assert (out / "open/mock/documentation/calibration.md").read_text().count("## Llama") == 3
+
+
+def test_a_run_made_elsewhere_replaces_one_test(finished, out):
+    elsewhere = shutil.move(out / "runs" / names(finished)["server", "performance"], Path("elsewhere"))
+    offline = (*SHORT, "--out", out, "--scenario", "offline")
+    assert "its model is not known" in tokenrig(*offline).message("bad-input")
+    edit_record(elsewhere, vouched=["engine.options.hf_overrides"])
+    assert "hf_overrides" in tokenrig("submit", "--mock", elsewhere, "--out", out).message("vouched")
+    assert len(tokenrig(*offline).result["results"]) == 2
+    assert "engine.options.hf_overrides" in json.loads((out / RESULT / "Server/measurements.json").read_text())["notes"]
+    assert "vouches" in (out / RESULT / "Server/README.md").read_text()
+
+
+def test_a_result_stands_under_each_target_that_it_meets(finished, out):
+    runs = [out / "runs" / name for name in names(finished).values()]
+    for run in runs:
+        edit_record(run, round="v6.0")
+
+    def targets(rouge1):
+        for path in out.glob("runs/scores/*"):
+            figures = f"'rouge1': {rouge1}, 'rouge2': 23, 'rougeL': 29, 'tokens_per_sample': 300.0"
+            path.write_text(f"{{{figures}}}\nhash={path.stem}\n")
+        outcome = tokenrig("submit", "--mock", *runs, "--out", out, "--target", "99")
+        return sorted(result["benchmark"].rpartition("-")[2] for result in outcome.result["results"])
+
+    assert targets(44.5) == ["99", "99", "99.9", "99.9"]
+    assert targets(44.1) == ["99", "99"]
+
+
+def test_the_open_division_runs_no_test06():
+    assert Request(workspace=Workspace(Path()), division="open").modes == ("performance", "accuracy")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "named"),
+    [
+        ({"servers": [{"model": "llama"}]}, {"servers": [{"model": "smaller"}]}, "served model"),
+        ({"servers": [{"answers_as": "llama"}]}, {"servers": [{"answers_as": "smaller"}]}, "model that answered"),
+        ({"files": {"generation_config.json": "a"}}, {"files": {"generation_config.json": "b"}}, "generation_config"),
+        ({"eos_ids": [2]}, {"eos_ids": [2, 13]}, "EOS ids"),
+        ({"gpus": ["MI300X"]}, {"gpus": ["MI325X"]}, "GPUs"),
+    ],
+)
+def test_a_systems_runs_share_one_model(fixture_results, ours, theirs, named):
+    def identity(scenario, files=None, eos_ids=(), **details):
+        run = fixture_results[scenario].performance
+        checkpoint = CheckpointRecord(name="", folder="", fingerprint="0", files_sha256=files)
+        record = run.record.updated(engines=[{"details": details}], checkpoint=checkpoint, eos_ids=eos_ids)
+        return Identity.of_run(replace(run, record=record))
+
+    require_alike([identity("offline"), identity("offline", **ours), identity("server", **ours)])
+    with pytest.raises(InputError, match=named):
+        require_alike([identity("offline"), identity("offline", **ours), identity("server", **theirs)])
+
+
+@pytest.mark.parametrize(
+    ("assignment", "reason"),
+    [
+        ("description=sound", None),
+        ("samples=500", "500 samples"),
+        ("engine.time_scale=10", "60 s of real time"),
+        ("offline.engine.options.max_num_seqs=2000", "would finish in about"),
+        ("server.engine.options.max_num_seqs=100", "sustains about"),
+        ("engine.options.cost.overhead_ms=250", "over a latency limit"),
+        ("server.loadgen.tpot_limit_ms=300", "looser"),
+    ],
+)
+def test_a_mocks_dry_run_refuses_what_cannot_pass(assignment, reason):
+    outcome = tokenrig("submit", "--mock", "--dry-run", *sets(assignment))
+    messages = [finding["message"] for finding in outcome.result["findings"] if finding["severity"] == "error"]
+    assert (outcome.status, any(reason in message for message in messages)) == ((1, True) if reason else (0, False))
+    assert ("--dry-run" in outcome.stderr.splitlines()[-1]) == bool(reason)
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_a_kill_at_any_step_of_an_installation_loses_no_tree(monkeypatch, can_exchange):
+    def write(text):
+        return lambda folder: (folder.mkdir(parents=True, exist_ok=True), (folder / "log").write_text(text))
+
+    def die_at(step):
+        events = count()
+        sys.addaudithook(
+            lambda event, _: (
+                event.startswith(("os.rename", "os.remove", "os.rmdir", "os.mkdir", "ctypes"))
+                and next(events) == step
+                and os._exit(9)
+            )
+        )
+
+    if not can_exchange:
+        monkeypatch.setattr("harness.submission.workspace._exchange", lambda *_: False)
+    for step in count():
+        workspace = Workspace(Path(f"out{step}"))
+        with workspace.claimed():
+            workspace.install_tree("open", "us", write("earlier"))
+        if (child := os.fork()) == 0:
+            die_at(step)
+            workspace.install_tree("open", "us", write("later"))
+            os._exit(0)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert (workspace.root / "open/us/log").exists() or not can_exchange
+        with workspace.claimed():
+            now = (workspace.root / "open/us/log").read_text()
+        kept = [path.read_text() for path in workspace.root.glob("runs/*-earlier-tree*/open/us/log")]
+        assert now == "earlier" or (now, kept) == ("later", ["earlier"])
+        if status == 0:
+            break
+    assert (step > 10, now) == (True, "later")

@@ -1,0 +1,62 @@
+"""Which of a workspace's runs are one system's, and which of those its tree was made of."""
+
+import filecmp
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.base.errors import InputError
+from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG
+from harness.rules.benchmarks import Rules
+from harness.rules.layout import DIVISIONS, Slot, scenario_of
+from harness.submission.description import Description
+from harness.submission.request import Request
+from harness.submission.results import Run, Test
+
+
+@dataclass(frozen=True)
+class Holdings:
+    system_id: str
+    # Of any benchmark, newest first.
+    runs: list[Run]
+    # The tree's tests of one benchmark: a log of each, and its run if that is still there.
+    logs: dict[Test, Path]
+    held: dict[Test, Run]
+
+
+def find_holdings(request: Request, rules: Rules, description: Description, system_name: str) -> Holdings:
+    """`system_name` is the system file's."""
+    workspace, system_id = request.workspace, description.system_id
+    finished = workspace.finished_runs()
+    if other := next((run for run in finished if run.record.round != rules.round.name), None):
+        raise InputError(
+            f"{other.folder} is of round {other.record.round}, and cannot be mixed with runs of {rules.round.name}. "
+            "Give that --round, or choose another --out."
+        )
+    logs: dict[Test, Path] = {}
+    submitter = workspace.root / request.division / description.system["submitter"]
+    for name in map(description.folder_of, rules.benchmark.folders):
+        for folder in sorted((submitter / "results" / system_id / name).glob("*/")):
+            slot, scenario = Slot(submitter, rules, system_id, name, folder.name), scenario_of(name, folder.name)
+            if scenario is not None and scenario != "singlestream":
+                logs[scenario, "performance"] = slot.performance / DETAIL_LOG
+                logs[scenario, "accuracy"] = slot.accuracy / DETAIL_LOG
+                logs[scenario, "test06"] = slot.test06 / "accuracy" / ACCURACY_LOG
+                if (slot.test06_logs / DETAIL_LOG).exists():
+                    logs[scenario, "test06"] = slot.test06_logs / DETAIL_LOG
+    logs = {test: path for test, path in logs.items() if path.is_file()}
+    held = {run.test: run for run in reversed(finished) if run.test in logs and _has_copy(run, logs[run.test])}
+
+    # A run's folder is named for its system. Until there is a second one, the system file's name will do too.
+    systems = {path.name for division in DIVISIONS for path in workspace.root.glob(f"{division}/*/results/*/")}
+    own = [
+        run
+        for run in finished
+        if workspace.is_named_for(run, system_id)
+        or held.get(run.test) is run
+        or (systems <= {system_id} and run.record.system == system_name)
+    ]
+    return Holdings(system_id, own, logs, held)
+
+
+def _has_copy(run: Run, path: Path) -> bool:
+    return (run.folder / path.name).is_file() and filecmp.cmp(run.folder / path.name, path, shallow=False)
