@@ -8,6 +8,7 @@ from typing import Any, get_args
 from harness.base.errors import InputError, suggest
 from harness.base.files import SHIPPED, parse_yaml, read_yaml, shipped_file, shipped_names
 from harness.base.schema import check_format_version, validate
+from harness.config.plugin import PluginSettings
 from harness.config.settings import Settings
 from harness.config.user_conf import read_user_conf
 from harness.rules.benchmarks import Benchmark, Rules, benchmark_called, is_own_file, load_rules
@@ -92,7 +93,10 @@ def _resolve(choices: Choices, name: str, files: list[_Layer], scenario: Scenari
     def source_of(key: str) -> str:
         return next((layer.source for layer in reversed(layers) if _sets(layer.values, key)), choices.system)
 
-    return validate(Settings, {**_merged(layers), **chosen, "system": name, "scenario": scenario}, source_of)
+    settings = validate(Settings, {**_merged(layers), **chosen, "system": name, "scenario": scenario}, source_of)
+    # It stays plain data, which is how vLLM carries it to its workers.
+    validate(PluginSettings, settings.engine.plugin, source_of, prefix="engine.plugin.")
+    return settings
 
 
 def _rules(values: Mapping[str, Any]) -> tuple[Rules, dict[str, str]]:

@@ -53,6 +53,7 @@ def test_every_shipped_system_resolves_and_describes_itself(name):
         ("benchmark: llama9", "Unknown benchmark 'llama9'"),
         ("benchmarks: llama3.1-8b", "To choose one, use benchmark"),
         ("benchmarks: {llama3.1-9b: {qps: 1}}", "unknown benchmark llama3.1-9b"),
+        ("engine: {name: vllm, plugin: {fusoin: true}}", "mine.yaml: .* engine.plugin.fusoin. Did you mean fusion"),
         ("qps: fast", "qps = 'fast'"),
         ("qps: yes", "true or false makes no sense"),
         ("qps: .inf", "finite"),

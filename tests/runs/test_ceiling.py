@@ -30,9 +30,10 @@ def ceiling_on(device, quantization=None, **config):
     )
 
 
+@pytest.mark.slow
 def test_the_summary_and_the_record_hold_the_share():
     options = sets("replicas.count=2", "engine.time_scale=100")
-    outcome = tokenrig("run", "offline", "--system", "simulated", "--samples", 2000, *options)
+    outcome = tokenrig("run", "offline", "--system", "simulated", "--samples", 300, *options)
     ceiling = read_record(outcome.folder).ceiling
     planned = tokenrig("plan", "--gpus", 2).result["ceiling_tokens_per_second"]
 

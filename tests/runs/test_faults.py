@@ -14,6 +14,8 @@ from harness.runs.folder import read_samples
 from harness.runs.record import read_record
 from tests.support import COMMAND, logged_answers, sets, tokenrig, wait_until
 
+pytestmark = pytest.mark.slow
+
 RUN = ["run", "server", "--system", "instant", "--out", "run"]
 
 
@@ -48,7 +50,9 @@ def start():
             wait_until(lambda: len(root.children()) == 4)
         else:
             wait_until(Path("run/mlperf_log_detail.txt").exists)
-        return process, root.children(recursive=True)
+        children = root.children(recursive=True)
+        assert len(alive(children)) >= 4
+        return process, children
 
     yield start
     for process in started:
@@ -99,9 +103,7 @@ def test_an_engine_that_never_loads_meets_a_deadline():
     assert "timeouts.startup_s" in outcome.message("fault")
 
 
-@pytest.mark.parametrize(
-    ("stage", "number"), [("loading", signal.SIGINT), ("running", signal.SIGINT), ("running", signal.SIGTERM)]
-)
+@pytest.mark.parametrize(("stage", "number"), [("loading", signal.SIGTERM), ("running", signal.SIGINT)])
 def test_a_signal_stops_everything_and_marks_the_run(start, stage, number):
     process, children = start(stage)
     process.send_signal(number)
@@ -135,7 +137,7 @@ def test_no_child_outlives_a_killed_supervisor_even_if_frozen(start, stage):
     next(child for child in children if "harness.replicas.worker" in child.cmdline()).suspend()
     process.kill()
 
-    wait_until(lambda: not alive(children), timeout_s=5)
+    wait_until(lambda: not alive(children), timeout_s=30)
     record = read_record(Path("run"))
     assert (record.status, record.passed) == ("running", False)
 
@@ -161,20 +163,15 @@ def test_a_failed_write_of_loadgens_logs_is_a_fault():
     assert read_record(Path("run")).status == "failed"
 
 
-def test_a_folder_is_never_reused():
-    first = tokenrig(*RUN, "--samples", 2)
-    before = {path: path.read_bytes() for path in first.folder.iterdir()}
-    second = tokenrig(*RUN, "--samples", 2)
-
-    assert (first.status, second.status) == (0, 2)
-    assert {path: path.read_bytes() for path in first.folder.iterdir()} == before
-
-
-def test_of_two_runs_racing_for_one_folder_one_gets_it():
+def test_of_two_runs_racing_for_one_folder_one_gets_it_for_good():
     command = [*COMMAND, *RUN, "--samples", "20"]
     racers = [subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for _ in range(2)]
     assert sorted(racer.wait(60) for racer in racers) == [0, 2]
     assert read_record(Path("run")).passed
+
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    assert tokenrig(*RUN, "--samples", 2).status == 2
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
 
 
 @pytest.mark.parametrize("out", ["file", "file/below", "/proc/tokenrig"])

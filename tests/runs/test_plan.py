@@ -1,11 +1,17 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from harness.base.errors import InputError
 from harness.config.layers import Choices, resolve
+from harness.engines.protocol import Finished, FirstToken, Request
+from harness.loadgen.messages import Progress
+from harness.replicas import warmup
+from harness.rules.early_stopping import allowed_over_limit
 from harness.runs.plan import prepare
+from harness.runs.progress import most_over_limit, why_doomed
 from harness.runs.record import without_secrets
 
 
@@ -88,3 +94,43 @@ def test_secrets_stay_out_of_records():
     cleaned = without_secrets({**kept, "nested": secret})
     assert kept.items() <= cleaned.items()
     assert "x" not in json.dumps(list(cleaned["nested"].values()))
+
+
+@pytest.mark.parametrize(
+    ("scenario", "qps", "count"),
+    [
+        ("offline", 37, 24576),
+        ("offline", 40, 49152),
+        ("offline", 80, 73728),
+        ("server", 8.6, 24576),
+        ("server", 83.2, 73728),
+    ],
+)
+def test_the_sample_count_is_known_beforehand(scenario, qps, count):
+    assert plan("instant", scenario).loadgen_spec(qps).sample_count == count
+
+
+def test_the_most_samples_of_an_accepted_run_can_be_planned():
+    assert plan("instant", "offline", "loadgen.min_duration_ms=3600000").loadgen_spec(1282).sample_count == 5_087_232
+
+
+def test_a_test_is_given_up_only_beyond_what_its_longest_course_allows():
+    def most(qps):
+        return most_over_limit(plan("instant").loadgen_spec(qps), trial=False)
+
+    # At 40.9 queries/s, 24,540 arrivals are expected in ten minutes, and 37 more would begin a second copy.
+    assert (most(30), most(40.9)) == (allowed_over_limit(24576), allowed_over_limit(49152))
+    assert [why_doomed(Progress(tpot_over_limit=over), 209) is None for over in (209, 210)] == [True, False]
+    assert "one token" in why_doomed(Progress(one_token_answers=1), None)
+
+
+def test_the_warm_ups_rate_leaves_out_the_long_tail(monkeypatch):
+    """An engine makes 800 tokens/s, of answers of 100 and one straggler."""
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(warmup, "time", clock)
+    meter = warmup.RateMeter([Request(number, [], 0) for number in range(8)])
+    meter.note([FirstToken(number, 5) for number in range(8)])
+    for end_s, numbers, tokens in [(1, range(7), 100), (9, [7], 900)]:
+        clock.monotonic = lambda end_s=end_s: end_s
+        meter.note([Finished(number, [5] * tokens, "stop") for number in numbers])
+    assert meter.samples_per_second() == pytest.approx(800 / 200)

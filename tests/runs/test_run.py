@@ -8,13 +8,26 @@ from pathlib import Path
 
 import pytest
 
+from harness.base.console import make_console
 from harness.config.layers import Choices, resolve
 from harness.logs.detail_log import DETAIL_LOG, read_detail_log
 from harness.rules.rounds import load_round
-from harness.runs.folder import read_samples
+from harness.runs.folder import claim_folder, read_samples
 from harness.runs.plan import prepare
+from harness.runs.progress import RunView
 from harness.runs.record import read_record
+from harness.runs.session import Session
 from tests.support import COMMAND, logged_answers, sets, tokenrig
+
+pytestmark = pytest.mark.slow
+
+AT_MOST_100_A_SECOND = "engine.options={cost: {overhead_ms: 5}, max_num_seqs: 1, answer_tokens: 2}"
+
+
+def in_process(*assignments, **ending):
+    plan = prepare(resolve(Choices("instant", assignments=["qps=1000", "warmup.samples=0", *assignments]), "server"))
+    with Session(RunView(make_console(stderr=True))) as session:
+        return session.run(plan, claim_folder(None, "test"), **ending)
 
 
 def instant(scenario, *arguments):
@@ -30,6 +43,9 @@ def test_an_offline_trial_leaves_a_whole_folder():
     assert (result["ttft_p99_ms"], result["tpot_p99_ms"]) == (None, None)
     assert "50 samples at a target of" in outcome.stderr
     assert "not verified by MLCommons" in outcome.stderr
+    assert (outcome.stderr.count("Not submittable"), len(outcome.rules("warning"))) == (1, 3)
+    next_command = "run server --system instant --set engine.env.HF_TOKEN=... --set replicas.count=2"
+    assert outcome.stderr.endswith(f"Next: tokenrig {next_command}\n") and "\x1b" not in outcome.stderr
     record = read_record(outcome.folder)
     assert (record.format_version, record.status, record.passed) == (1, "finished", True)
     assert "hunter2" not in (outcome.folder / "run.json").read_text()
@@ -58,10 +74,11 @@ def test_the_accuracy_log_holds_each_answer_as_int32_despite_a_stray_audit_confi
     Path("audit.config").write_text("*.*.mode = 2\n*.*.min_query_count = 100\n")
     Path("rows.jsonl").write_text("\n".join(json.dumps({"tok_input": [1, row + 3]}) for row in range(16)))
     # Many answers end in one step, and so share one buffer.
-    outcome = instant(scenario, "--mode", "accuracy", "--dataset", "rows.jsonl", "--qps", 1000)
+    outcome = instant(scenario, "--mode", "accuracy", "--dataset", "rows.jsonl", *sets("qps=null"))
 
     answers = logged_answers(outcome.folder)
     assert outcome.status == 0
+    assert "Measuring a rate" not in outcome.stderr and "Next: tokenrig score results/" in outcome.stderr
     assert sorted(answers) == list(range(16))
     assert len({answer[0] for answer in answers.values()}) == 16
     for answer in answers.values():
@@ -75,41 +92,51 @@ def test_test06_logs_100_answers_under_its_audit_config():
 
 
 def test_an_offline_test_that_ends_too_soon_says_which_rate_to_try():
-    outcome = instant("offline", "--qps", 37)
+    outcome = instant("offline", "--qps", 0.1, "--dataset", "sample", *sets("loadgen.min_duration_ms=600000"))
     assert (outcome.status, outcome.rules()) == (1, {"min-duration"})
-    assert outcome.result["sample_count"] == 24576
+    assert outcome.result["sample_count"] == 3 * 24
     suggested = float(outcome.message("min-duration").split("--qps ")[1].split(",")[0])
     assert suggested >= outcome.result["samples_per_second"]
 
 
 def test_an_overloaded_server_fails_with_a_growing_queue_and_a_lower_rate():
-    options = sets("replicas.count=1", "engine.time_scale=50")
-    outcome = tokenrig("run", "server", "--system", "simulated", "--qps", 30, "--samples", 2000, *options)
+    options = sets(AT_MOST_100_A_SECOND, "loadgen.ttft_limit_ms=100")
+    outcome = instant("server", "--qps", 500, "--samples", 200, *options)
     assert outcome.status == 1
     assert outcome.stderr.count("can no longer pass") == 1
     assert "queue-growing" in outcome.rules("warning")
-    assert float(outcome.message("ttft-limit").split("--qps ")[1].rstrip(".")) < 24
+    assert float(outcome.message("ttft-limit").split("--qps ")[1].rstrip(".")) < 500
+    assert f"Next: tokenrig search server --system instant --set '{AT_MOST_100_A_SECOND}'" in outcome.stderr
+
+
+def test_a_test_that_can_no_longer_pass_is_given_up_on_request():
+    record = in_process(AT_MOST_100_A_SECOND, "loadgen.ttft_limit_ms=100", "samples=5000", give_up=True)
+    assert (record.status, record.passed, record.findings[0].rule) == ("stopped", False, "stopped")
+    assert "missed the TTFT limit, and 50 may" in record.findings[0].message
 
 
 def test_300_open_requests_all_reach_the_engine():
-    options = sets("engine.options.cost.overhead_ms=10", "engine.options.answer_tokens=400")
-    samples = read_samples(instant("server", "--samples", 300, "--qps", 3000, *options).folder)
-    assert samples.first_token_s.max() < samples.finished_s.min()
+    def all_are_running(trace):
+        return "All are running." if any(beat.stats.running == 300 for *_, beat in trace.heartbeats) else None
+
+    record = in_process("engine.options.cost.overhead_ms=100", "samples=300", stop_when=all_are_running)
+    assert record.findings[0].message == "All are running."
 
 
-def test_without_a_rate_the_warm_up_finds_one_that_makes_offline_long_enough():
-    options = sets("replicas.count=1", "engine.time_scale=100", "qps=null")
-    outcome = tokenrig("run", "offline", "--system", "simulated", "--samples", 8192, *options)
+def test_without_a_rate_the_warm_up_measures_one():
+    options = "engine.options={cost: {overhead_ms: 20}, max_num_seqs: 8, answer_tokens: 10}"
+    outcome = instant("offline", "--samples", 32, *sets(options, "qps=null"))
     assert "Measuring a rate" in outcome.stderr
-    assert 0.7 < outcome.result["target_qps"] / outcome.result["samples_per_second"] < 2
+    # 125% of the engine's 40 samples/s. A busy host can only lower it.
+    assert 1 < outcome.result["target_qps"] < 56
 
 
 def test_a_slow_replica_pulls_less_work():
-    options = sets("replicas.count=2", "engine.time_scale=50", "engine.options.slowdown.1=3",
-                   "engine.options.max_num_seqs=128", "engine.options.max_num_batched_tokens=2048")  # fmt: skip
-    samples = read_samples(tokenrig("run", "offline", "--system", "simulated", "--samples", 1500, *options).folder)
-    counts = samples.replica.value_counts()
-    assert counts[0] > 1.5 * counts[1]
+    options = sets(
+        AT_MOST_100_A_SECOND, "replicas.count=2", "engine.options.slowdown.1=50", "dispatch.backlog_tokens=1"
+    )
+    counts = read_samples(instant("offline", "--samples", 60, *options).folder).replica.value_counts()
+    assert counts[0] > 2 * counts[1]
 
 
 def test_the_order_of_work_follows_prompts_and_never_answer_lengths():
@@ -124,8 +151,8 @@ def test_the_order_of_work_follows_prompts_and_never_answer_lengths():
     assert fixed.qsl_index.tolist() == varied.qsl_index.tolist()
 
 
-def test_a_terminal_gets_a_live_line_and_a_pipe_does_not():
-    command = [*COMMAND, "run", "server", "--system", "instant", "--samples", "100"]
+def test_a_terminal_gets_a_live_line():
+    command = [*COMMAND, "run", "server", "--system", "instant", "--samples", "100", "--why"]
     reader, terminal = pty.openpty()
     process = subprocess.Popen(command, stdout=terminal, stderr=terminal, env={**os.environ, "TERM": "xterm"})
     os.close(terminal)
@@ -133,27 +160,10 @@ def test_a_terminal_gets_a_live_line_and_a_pipe_does_not():
     with pytest.raises(OSError, match="Input/output"):
         while True:
             shown += os.read(reader, 4096)
-    piped = subprocess.run(command, capture_output=True)
 
-    assert process.wait() == piped.returncode == 0
-    assert shown.count(b"of 100 samples") >= 2
-    assert b"\x1b" not in piped.stdout + piped.stderr
-    assert b"under limit of 2,000 ms" in piped.stdout
-
-
-@pytest.mark.parametrize(
-    ("scenario", "qps", "count"),
-    [
-        ("offline", 37, 24576),
-        ("offline", 40, 49152),
-        ("offline", 80, 73728),
-        ("server", 8.6, 24576),
-        ("server", 83.2, 73728),
-    ],
-)
-def test_the_sample_count_is_known_beforehand(scenario, qps, count):
-    plan = prepare(resolve(Choices("instant"), scenario))
-    assert plan.loadgen_spec(qps).sample_count == count
+    assert process.wait() == 0
+    assert b"\x1b[2K" in shown and b"of 100 samples" in shown and b"under limit of 2,000 ms" in shown
+    assert shown.count(b"Not submittable") == 3
 
 
 def test_accents_do_not_crash_an_ascii_terminal():

@@ -44,6 +44,7 @@ def test_a_record_loses_no_value(name, read):
         assert lost(stored(path), read(path.parent).model_dump(mode="json")) == []
 
 
+@pytest.mark.slow
 def test_runs_are_reported_with_their_figures():
     report = tokenrig("report", "server", "search", "study").result
     with Path(report["csv"]).open(encoding="utf-8-sig") as file:
@@ -58,6 +59,7 @@ def test_an_accuracy_run_is_checked():
     assert (outcome.status, outcome.rules("warning")) == (0, {"simulated", "trial", "dataset"})
 
 
+@pytest.mark.slow
 def test_a_study_resumes_with_its_trials():
     before = stored("study/study.json")["trials"]
     outcome = tokenrig("tune", "offline", "--system", "rack.yaml", "--samples", 64, "--trials", 3, "--out", "study")
