@@ -1,7 +1,7 @@
 """`tokenrig doctor`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
@@ -11,26 +11,80 @@ from harness.base.findings import has_errors
 from harness.cli import options
 from harness.cli.output import finish
 
+if TYPE_CHECKING:
+    from harness.config.layers import Choices
+    from harness.config.settings import Settings
+    from harness.runs.checkup import Checkup
+
 
 def doctor(
     system: options.System = "demo",
+    benchmark: options.Benchmark = None,
     model: options.Model = None,
     dataset: options.Dataset = None,
     user_conf: options.UserConf = None,
     round_name: options.Round = None,
     assignments: options.Set = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the runs will be written.")] = Path("results"),
+    restore: Annotated[
+        bool, typer.Option("--restore-host", help="Only put back what a killed --tune-host had changed.")
+    ] = False,
+    why: options.Why = False,
     as_json: options.Json = False,
 ) -> None:
     """Check the host, checkpoint, dataset and settings. Loads no weights and changes nothing."""
+    from harness.config.layers import resolve
+    from harness.preflight.host_tuner import restore_host
+    from harness.rules.standing import print_calmly
     from harness.runs.checkup import examine
 
-    choices = options.choices(system, assignments, user_conf, model=model, dataset=dataset, round=round_name)
-    findings = examine(choices, out.expanduser())
-    passed = not has_errors(findings)
+    if restore:
+        restored = [restore_host()]
+        finish(
+            {"passed": True, "findings": restored}, lambda console: print_findings(console, restored), as_json=as_json
+        )
+    flags = {"benchmark": benchmark, "model": model, "dataset": dataset, "round": round_name}
+    choices = options.choices(system, assignments, user_conf, **flags)
+    offline = resolve(choices, "offline")
+    rules = offline.rules
+    checkup = examine([offline, *(resolve(choices, name) for name in rules.benchmark.limits)], out.expanduser())
+    passed = not has_errors(checkup.findings)
 
     def show(console: Console) -> None:
-        print_findings(console, findings)
+        _print_host(console, checkup)
+        print_calmly(console, checkup.findings, why=why)
         console.print("Ready to run." if passed else "Not ready: mend the errors above.")
+        options.print_next(console, *_next_command(choices, offline, passed))
 
-    finish({"passed": passed, "findings": findings}, show, as_json=as_json, passed=passed)
+    host = {"actual": checkup.actual, "wanted": checkup.wanted}
+    result = {"passed": passed, "benchmark": rules.benchmark.name, "host": host, "findings": checkup.findings}
+    finish(result, show, as_json=as_json, passed=passed)
+
+
+def _print_host(console: Console, checkup: "Checkup") -> None:
+    from rich.table import Table
+
+    table = Table("host", "actual", *(f"{scenario.title()} wants" for scenario in checkup.wanted), box=None)
+    for key in dict.fromkeys(key for wanted in checkup.wanted.values() for key in wanted):
+        table.add_row(key, checkup.actual.get(key, "absent"), *(each.get(key, "-") for each in checkup.wanted.values()))
+    if table.rows:
+        console.print(table)
+
+
+def _next_command(choices: "Choices", settings: "Settings", passed: bool) -> list[str]:
+    from harness.data.dataset import named_file, official_files
+    from quantize.plan import source_of
+    from quantize.recipe import built_in_recipes
+
+    same, benchmark, model = options.repeated(choices), settings.rules.benchmark, settings.model or ""
+    if passed:
+        is_long = settings.samples is None and settings.engine.name != "simulated"
+        trial = ["--samples", str(64 * settings.replicas.count)] * is_long
+        return ["run", "offline", *same, *trial, *["--tune-host"] * bool(settings.host.wanted)]
+    official = settings.dataset in official_files(benchmark) and named_file(settings.dataset, benchmark)
+    if official and not official.exists():
+        return ["data", "--benchmark", settings.benchmark]
+    if source_of(model) != model and not Path(model).exists():
+        recipe = next((name for name in built_in_recipes() if model.endswith(name)), "fp8")
+        return ["quantize", "--benchmark", settings.benchmark, "--model", source_of(model), "--recipe", recipe]
+    return ["doctor", *same]

@@ -2,12 +2,18 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.findings import Finding
 from harness.base.folders import format_bytes
+from harness.preflight.quantization import Quantization
+
+_GFX950 = 90500
+# The driver keeps a little for itself.
+_IDLE_SHARE = 0.98
 
 
 @dataclass(frozen=True)
@@ -16,19 +22,23 @@ class Gpu:
     total_bytes: int
     free_bytes: int
     uuid: str = ""
+    # AMD's only: its folder in /sys, and its architecture as the driver numbers it.
+    folder: Path | None = None
+    gfx: int = 0
 
 
-def visible_gpus(env: Mapping[str, str], root: Path = Path("/")) -> list[Gpu]:
+def visible_gpus(env: Mapping[str, str], root: Path) -> list[Gpu]:
     """Numbered as the engine will number them."""
     if amd := _amd_gpus(root):
         amd = _chosen(amd, env.get("ROCR_VISIBLE_DEVICES"))
         # To the HIP runtime and to PyTorch, an empty variable hides every GPU.
         return _chosen(amd, env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES")))
-    return _chosen(_nvidia_gpus(), env.get("CUDA_VISIBLE_DEVICES"))
+    listed = env.get("CUDA_VISIBLE_DEVICES")
+    return _chosen(_nvidia_gpus(re.findall(r"MIG-[^,\s]+", listed or "")), listed)
 
 
-def check_gpus(gpus: Sequence[Gpu], devices: Sequence[int], weight_bytes_each: int, share: float) -> list[Finding]:
-    """`devices` has a GPU once for each replica on it, and a replica claims `share` of its memory."""
+def check_gpus(gpus: Sequence[Gpu], devices: Sequence[int], weight_bytes_each: int, share: float, is_cap: bool) -> list[Finding]:
+    """`devices` has a GPU once for each replica on it. A replica claims `share` of its memory, or at most that."""
     if max(devices) >= len(gpus):
         message = (
             f"The system needs {max(devices) + 1} GPU(s), and {len(gpus)} are visible. Choose the --system that "
@@ -47,14 +57,34 @@ def check_gpus(gpus: Sequence[Gpu], devices: Sequence[int], weight_bytes_each: i
                 "engine.options.tensor_parallel_size; `tokenrig plan` shows what fits."
             )
             findings.append(Finding.error("gpu-memory", message))
-        elif (needed_bytes := (claim_bytes or weight_bytes_each) * replicas) > gpu.free_bytes:
+        elif (needed_bytes := (weight_bytes_each if is_cap else claim_bytes or weight_bytes_each) * replicas) > gpu.free_bytes:
             message = (
                 f"GPU {device} ({gpu.name}) has {format_bytes(gpu.free_bytes)} free of "
                 f"{format_bytes(gpu.total_bytes)}, and the engine claims {format_bytes(needed_bytes)}. End what "
                 "else is using it, or lower engine.options.gpu_memory_utilization."
             )
             findings.append(Finding.error("gpu-memory", message))
+        elif gpu.free_bytes < claim_bytes * _IDLE_SHARE:
+            message = (
+                f"GPU {device} ({gpu.name}) has {format_bytes(gpu.total_bytes - gpu.free_bytes)} in use, which the KV "
+                "cache will go without. End what else is using it."
+            )
+            findings.append(Finding.warning("gpu-memory", message))
     return findings
+
+
+def check_format(gpu: Gpu, quantization: Quantization) -> list[Finding]:
+    """Checkpoints that run on this GPU, but slowly."""
+    if quantization.quark_weights == "fp4" and gpu.gfx < _GFX950:
+        message = f"The checkpoint is MXFP4, which vLLM only emulates on the {gpu.name}. Use an FP8 one."
+        return [Finding.warning("slow-format", message)]
+    if quantization.quark_weights == "fp8_e4m3" and gpu.gfx:
+        message = (
+            "The checkpoint has `quant_method: quark`, whose weights vLLM does not pad for speed on ROCm. It pads "
+            "AMD's, and those that `tokenrig quantize --recipe fp8` makes."
+        )
+        return [Finding.info("slow-format", message)]
+    return []
 
 
 def _amd_gpus(root: Path) -> list[Gpu]:
@@ -78,15 +108,17 @@ def _amd_gpu(device: Path, node: Path, properties: Mapping[str, str]) -> Gpu:
     else:  # a partition of a GPU
         bank = dict(line.split() for line in (node / "mem_banks/0/properties").read_text().splitlines())
         total, used = int(bank["size_in_bytes"]), 0
-    return Gpu(name or "AMD GPU", total, total - used, f"GPU-{int(properties.get('unique_id', 0)):016x}")
+    uuid = f"GPU-{int(properties.get('unique_id', 0)):016x}"
+    return Gpu(name or "AMD GPU", total, total - used, uuid, device, int(properties.get("gfx_target_version", 0)))
 
 
-def _nvidia_gpus() -> list[Gpu]:
+def _nvidia_gpus(mig_uuids: Sequence[str]) -> list[Gpu]:
     try:
         import pynvml as nvml
 
         nvml.nvmlInit()
         handles = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
+        handles += map(nvml.nvmlDeviceGetHandleByUUID, mig_uuids)
         return [
             Gpu(nvml.nvmlDeviceGetName(gpu), memory.total, memory.free, nvml.nvmlDeviceGetUUID(gpu))
             for gpu, memory in zip(handles, map(nvml.nvmlDeviceGetMemoryInfo, handles), strict=True)

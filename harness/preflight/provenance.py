@@ -2,31 +2,34 @@
 
 from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint
+from harness.data.dataset import is_copy_of
 from harness.data.manifest import MANIFEST_FILE, Calibration, read_manifest
+from harness.preflight.quantization import Quantization
+from harness.rules.benchmarks import Benchmark
 
 
-def other_calibration(calibration: Calibration | None) -> str | None:
+def other_calibration(calibration: Calibration | None, benchmark: Benchmark) -> str | None:
     """Why the closed division would refuse a checkpoint, worded to follow "the checkpoint is"."""
-    if calibration is None or calibration.is_official:
+    if calibration is None or is_copy_of(calibration, benchmark.runner.dataset.calibration):
         return None
     return (
-        f"calibrated on {calibration.dataset}, and the closed division allows only MLPerf's 1,000 calibration rows "
-        "(`tokenrig data` fetches them)"
+        f"calibrated on {calibration.dataset}, and the closed division allows only MLPerf's calibration rows for "
+        f"{benchmark.name} (`tokenrig data` fetches them)"
     )
 
 
-def check_provenance(checkpoint: Checkpoint) -> list[Finding]:
+def check_provenance(checkpoint: Checkpoint, benchmark: Benchmark, *, is_whole: bool = True) -> list[Finding]:
     manifest = read_manifest(checkpoint.folder)
     if manifest is None:
-        if not checkpoint.config.get("quantization_config"):
+        if not Quantization.of(checkpoint).method:
             return []
         message = (
-            f"{checkpoint.folder} is quantized and has no {MANIFEST_FILE}, so its calibration data is unknown. "
-            "For the closed division, confirm that it was MLPerf's 1,000 rows, or use `tokenrig quantize`."
+            f"{checkpoint.folder} is quantized and has no {MANIFEST_FILE}, so its calibration data is unknown. For "
+            f"the closed division, confirm that it was MLPerf's for {benchmark.name}, or use `tokenrig quantize`."
         )
         return [Finding.warning("calibration-unknown", message)]
     findings = []
-    if manifest.fingerprint != checkpoint.fingerprint:
+    if is_whole and manifest.fingerprint != checkpoint.fingerprint:
         message = (
             f"The weights or config.json in {checkpoint.folder} have changed since {MANIFEST_FILE} was written, so "
             "its account of them may not hold. Copy the checkpoint again, or quantize again."

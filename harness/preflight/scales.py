@@ -1,6 +1,5 @@
 """Whether a quantized checkpoint has the scales that vLLM looks for, under the names that it looks for."""
 
-import fnmatch
 import math
 import re
 import struct
@@ -9,6 +8,7 @@ from typing import Any
 
 from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint
+from harness.preflight.quantization import Quantization
 from harness.preflight.weights import Tensor, name_some
 
 _LINEAR_WEIGHT = re.compile(r"(model\.layers\.\d+\..*_proj)\.weight")
@@ -24,15 +24,14 @@ _KV_SCALE_NAMES = (
 )
 _QUARK_KV_SCALE_NAME = "{0}_proj.output_scale"
 _KV_DTYPES_WITH_SCALES = ("fp8", "fp8_e4m3")
-_REQUANTIZE = "Make the checkpoint with `tokenrig quantize --recipe fp8`"
+_REQUANTIZE = "Make the checkpoint with `tokenrig quantize`"
 
 
 def check_scales(checkpoint: Checkpoint, tensors: Mapping[str, Tensor], options: Mapping[str, Any]) -> list[Finding]:
     """`options` are vLLM's."""
-    quantization = checkpoint.config.get("quantization_config") or {}
+    quantization = Quantization.of(checkpoint)
     try:
         findings = _check_linear_scales(checkpoint, quantization, tensors)
-        findings += _check_method(checkpoint, quantization, options)
         findings += _check_kv_scales(checkpoint, quantization, tensors, options)
     except (AttributeError, TypeError):
         message = f"The quantization_config in {checkpoint.folder / 'config.json'} is malformed. {_REQUANTIZE}."
@@ -40,38 +39,21 @@ def check_scales(checkpoint: Checkpoint, tensors: Mapping[str, Tensor], options:
     return findings + _check_values(checkpoint, tensors)
 
 
-def _check_method(checkpoint: Checkpoint, quantization: Mapping[str, Any], options: Mapping[str, Any]) -> list[Finding]:
-    method, asked = quantization.get("quant_method"), options.get("quantization")
-    if method in ("quark", "fp8") and asked not in (None, method):
-        message = (
-            f"engine.options.quantization is {asked}, but {checkpoint.folder / 'config.json'} says {method}, and "
-            "vLLM refuses the pair. Remove the option: vLLM goes by the checkpoint."
-        )
-        return [Finding.error("quantization-config", message)]
-    if method in ("quark", "fp8") and options.get("dtype") in ("float", "float32"):
-        message = (
-            f"engine.options.dtype is {options['dtype']}, and vLLM runs a {method} checkpoint only in float16 or "
-            "bfloat16. Add --set engine.options.dtype=auto."
-        )
-        return [Finding.error("quantization-config", message)]
-    return []
-
-
 def _check_linear_scales(
-    checkpoint: Checkpoint, quantization: Mapping[str, Any], tensors: Mapping[str, Tensor]
+    checkpoint: Checkpoint, quantization: Quantization, tensors: Mapping[str, Tensor]
 ) -> list[Finding]:
     dtypes = {match[1]: tensor.dtype for name, tensor in tensors.items() if (match := _LINEAR_WEIGHT.fullmatch(name))}
     fp8_layers = [layer for layer, dtype in dtypes.items() if dtype.startswith("F8")]
-    if fp8_layers and not quantization:
+    if fp8_layers and quantization.method in ("", "unknown"):
         message = (
-            f"{fp8_layers[0]}.weight is FP8, but {checkpoint.folder / 'config.json'} has no quantization_config, "
-            f"so vLLM would not apply its scales. {_REQUANTIZE}."
+            f"{fp8_layers[0]}.weight is FP8, but {checkpoint.folder / 'config.json'} has no quantization_config "
+            f"that names a quant_method, so vLLM would not apply its scales. {_REQUANTIZE}."
         )
         return [Finding.error("quantization-config", message)]
     missing = [
         f"{layer}.{scale}"
         for layer, dtype in dtypes.items()
-        for scale in _scales_of(layer, dtype, quantization)
+        for scale in quantization.scales_of(layer, dtype)
         if f"{layer}.{scale}" not in tensors
     ]
     if not missing:
@@ -83,25 +65,8 @@ def _check_linear_scales(
     return [Finding.error("missing-scale", f"{message}{_unread(others)} {_REQUANTIZE}.")]
 
 
-def _scales_of(layer: str, dtype: str, quantization: Mapping[str, Any]) -> list[str]:
-    method = quantization.get("quant_method")
-    if method == "quark":
-        if _matches(layer, quantization.get("exclude") or []):
-            return []
-        by_pattern = quantization.get("layer_quant_config") or {}
-        default = quantization.get("global_quant_config") or {"weight": dtype.startswith("F8")}
-        scheme = next((scheme for pattern, scheme in by_pattern.items() if _matches(layer, [pattern])), default)
-        inputs = scheme.get("input_tensors") or {}
-        static_inputs = bool(inputs) and not inputs.get("is_dynamic")
-        return ["weight_scale"] * bool(scheme.get("weight")) + ["input_scale"] * static_inputs
-    if not dtype.startswith("F8"):
-        return []
-    weight_scale = "weight_scale_inv" if quantization.get("weight_block_size") else "weight_scale"
-    return [weight_scale] + ["input_scale"] * (quantization.get("activation_scheme") == "static")
-
-
 def _check_kv_scales(
-    checkpoint: Checkpoint, quantization: Mapping[str, Any], tensors: Mapping[str, Tensor], options: Mapping[str, Any]
+    checkpoint: Checkpoint, quantization: Quantization, tensors: Mapping[str, Tensor], options: Mapping[str, Any]
 ) -> list[Finding]:
     kv_dtype = options.get("kv_cache_dtype")
     if kv_dtype not in _KV_DTYPES_WITH_SCALES:
@@ -112,7 +77,7 @@ def _check_kv_scales(
             "calibration rows, which the closed division requires. Remove it."
         )
         return [Finding.warning("kv-scales", message)]
-    method = quantization.get("quant_method")
+    method = quantization.method
     forms = (_QUARK_KV_SCALE_NAME, *_KV_SCALE_NAMES) if method in ("quark", "fp8") else _KV_SCALE_NAMES
     found, missing = [], []
     for attention in dict.fromkeys(match[0] for name in tensors if (match := _ATTENTION.match(name))):
@@ -158,10 +123,6 @@ def _scalar(tensor: Tensor) -> float | None:
         data = file.read(tensor.bytes)
     # A bfloat16 is the upper half of a float32.
     return float((struct.unpack("<e", data) if tensor.dtype == "F16" else struct.unpack("<f", data.rjust(4, b"\0")))[0])
-
-
-def _matches(layer: str, patterns: list[str]) -> bool:
-    return any(fnmatch.fnmatchcase(layer, pattern) for pattern in patterns)
 
 
 def _unread(names: list[str]) -> str:

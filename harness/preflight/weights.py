@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.errors import InputError
+from harness.base.files import read_json_object
 from harness.base.findings import Finding
-from harness.data.checkpoint import Checkpoint, read_json_object, read_safetensors_header
+from harness.data.checkpoint import Checkpoint, read_safetensors_header
 
 _INDEX = "model.safetensors.index.json"
 _SHARD = re.compile(r"(.*-)(\d{5})(-of-(\d{5})\.(?:safetensors|bin))")

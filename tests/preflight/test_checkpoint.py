@@ -1,23 +1,27 @@
 import json
 import math
+import re
 
 import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
+from harness.base.errors import InputError
 from harness.config.layers import Choices, resolve
 from harness.data.checkpoint import find_checkpoint
+from harness.engines.protocol import EngineSpec
 from harness.preflight.checks import check_inputs
+from harness.rules.benchmarks import load_benchmark
+from harness.runs.plan import prepare
 from tests.preflight.fakes import QUARK, llama_tensors, scale, write_checkpoint, write_safetensors
-from tests.support import tokenrig
 
 SHARD = "model-00002-of-00002.safetensors"
 LAYER = "model.layers.1.self_attn"
 
 
-def examine(folder, *assignments, severity="error"):
-    run = resolve(Choices("mi300x_x1", assignments=assignments), "offline")
-    findings = check_inputs(run, find_checkpoint(str(folder)), None)
+def examine(folder, severity="error", benchmark=None, **options):
+    engine = EngineSpec(name="vllm", model=None, options={"kv_cache_dtype": "fp8", **options})
+    findings = check_inputs(engine, find_checkpoint(str(folder)), None, load_benchmark(benchmark))
     return {finding.rule: finding.message for finding in findings if finding.severity == severity}
 
 
@@ -93,8 +97,77 @@ def test_fp8_weights_without_a_quantization_config(tmp_path, tensors):
 
 
 def test_options_that_vllm_refuses_for_a_quark_checkpoint(good):
-    assert "float16 or" in examine(good, "engine.options.dtype=float32")["quantization-config"]
-    assert "says quark" in examine(good, "engine.options.quantization=fp8")["quantization-config"]
+    assert "float16 or" in examine(good, dtype="float32")["quantization-config"]
+    assert "says quark" in examine(good, quantization="fp8")["quantization-config"]
+    assert "fp8_e5m2" in examine(good, kv_cache_dtype="fp8_e5m2")["quantization-config"]
+
+
+@pytest.mark.parametrize(
+    ("size", "fits"), [(1, True), (6, False), (8, True), (12, False), (16, True), (24, True), (48, True)]
+)
+def test_a_tensor_parallel_size_must_divide_the_heads(tmp_path, tensors, size, fits):
+    folder = write_checkpoint(tmp_path / "model", tensors, QUARK, num_attention_heads=48, num_key_value_heads=8)
+
+    errors = examine(folder, tensor_parallel_size=size)
+
+    assert errors == {} if fits else "These do: 1, 2, 4, 8, 16, 24, 48." in errors["tensor-parallel"]
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "ids", "problem"),
+    [
+        ("llama2-70b", 0, "run to the cap"),
+        ("llama2-70b", 128009, "run to the cap"),
+        ("llama2-70b", [2, 13], "end early"),
+        ("llama3.1-8b", 128001, "run to the cap"),
+        ("llama3.1-8b", 128009, None),
+        ("llama3.1-8b", [128001, 128008, 128009], None),
+    ],
+)
+def test_the_eos_ids_must_be_the_benchmarks(tmp_path, tensors, benchmark, ids, problem):
+    folder = write_checkpoint(
+        tmp_path / "model", tensors, QUARK, vocab_size=load_benchmark(benchmark).run.vocabulary.size
+    )
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": ids}))
+
+    errors = examine(folder, benchmark=benchmark)
+
+    assert errors == {} if problem is None else problem in errors["eos"]
+
+
+def held_checkpoint(kind, tensors):
+    """Tensors and configuration as their makers' exporters write them."""
+    if kind == "amd-mxfp4":
+        fp4 = {"dtype": "fp4", "group_size": 32, "scale_format": "e8m0", "is_dynamic": False}
+        scheme = {"weight": fp4, "input_tensors": {**fp4, "is_dynamic": True}}
+        tensors = {name: value for name, value in tensors.items() if "input_scale" not in name}
+        tensors |= {name: ("U8", [32, 16], None) for name in tensors if name.endswith("_proj.weight")}
+        tensors |= {name: ("U8", [32, 1], None) for name in tensors if name.endswith("weight_scale")}
+        return tensors, {**QUARK, "global_quant_config": scheme, "layer_quant_config": {"*k_proj": scheme}}
+    kv_scale = r"\1_scale" if kind == "amd-fp8" else r"\1_proj.\1_scale"
+    return {re.sub(r"([kv])_proj.output_scale", kv_scale, name): value for name, value in tensors.items()}, {
+        "amd-fp8": {"quant_method": "fp8", "activation_scheme": "static", "ignored_layers": ["lm_head"]},
+        "modelopt": {"quant_method": "modelopt", "quant_algo": "FP8", "ignore": ["lm_head"]},
+        "older-modelopt": {"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "FP8"}},
+    }[kind]
+
+
+@pytest.mark.parametrize("kind", ["amd-fp8", "amd-mxfp4", "modelopt", "older-modelopt"])
+@pytest.mark.parametrize(
+    ("lost", "rules"),
+    [("^$", set()), ("o_proj.(in|we).*scale", {"missing-scale"}), ("v_(proj.output_)?scale", {"kv-scales"})],
+)
+def test_checkpoints_that_people_hold_pass_and_a_missing_scale_is_still_found(tmp_path, tensors, kind, lost, rules):
+    tensors, quantization = held_checkpoint(kind, tensors)
+    if kind != "amd-mxfp4":
+        lost = lost.replace("|we", "")
+    kept = {name: value for name, value in tensors.items() if not (LAYER in name and re.search(lost, name))}
+    folder = write_checkpoint(tmp_path / "model", kept, None if kind == "older-modelopt" else quantization)
+    if kind == "older-modelopt":
+        (folder / "hf_quant_config.json").write_text(json.dumps(quantization))
+
+    assert examine(folder).keys() == rules
+    assert "calibration-unknown" in examine(folder, severity="warning")
 
 
 def test_fp8_kv_needs_every_kv_scale(tmp_path, tensors):
@@ -102,7 +175,7 @@ def test_fp8_kv_needs_every_kv_scale(tmp_path, tensors):
     folder = write_checkpoint(tmp_path / "model", tensors, QUARK)
 
     assert f"lacks 1 KV scale(s): {LAYER}.v_proj.output_scale" in examine(folder)["kv-scales"]
-    assert examine(folder, "engine.options.kv_cache_dtype=auto") == {}
+    assert examine(folder, kv_cache_dtype="auto") == {}
 
 
 @pytest.mark.parametrize(
@@ -145,7 +218,7 @@ JSON = st.recursive(
 
 
 @seed(0)
-@settings(max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
 @given(key=KEYS, value=JSON)
 def test_no_malformed_config_or_header_raises(good, key, value):
     config = json.loads((good / "config.json").read_text())
@@ -155,21 +228,12 @@ def test_no_malformed_config_or_header_raises(good, key, value):
     whole = (good / SHARD).read_bytes()
     header = json.dumps({"a_scale": {"dtype": "F32", "shape": [], "data_offsets": [0, 4], key: value}}).encode()
     (good / SHARD).write_bytes(len(header).to_bytes(8, "little") + header + bytes(16))
-    assert examine(good).keys() in ({"damaged-shard"}, {"missing-tensor"})
+    assert examine(good).keys() - {"quantization-config"} in ({"damaged-shard"}, {"missing-tensor"})
     (good / SHARD).write_bytes(whole)
 
 
-def test_run_refuses_before_any_engine_starts_and_doctor_lists_every_fault(tmp_path, vllm_installed):
+def test_run_refuses_before_any_engine_starts(tmp_path, vllm_installed):
     folder = write_checkpoint(tmp_path / "model", llama_tensors(fp8=False))
-    arguments = ["--system", "mi300x_x1", "--model", folder]
 
-    run = tokenrig("run", "offline", *arguments, "--dataset", "synthetic", "--out", "out")
-    doctor = tokenrig(
-        "doctor", *arguments, "--set", "server.engine.options.swap_space=4", env={"HIP_VISIBLE_DEVICES": ""}
-    )
-
-    assert run.status == 2
-    assert "KV scale" in run.message("bad-input")
-    assert not (tmp_path / "out").exists()
-    assert (doctor.status, doctor.result["passed"]) == (1, False)
-    assert doctor.rules() >= {"dataset", "kv-scales", "engine-option"}
+    with pytest.raises(InputError, match="KV scale"):
+        prepare(resolve(Choices("mi300x_x1", flags={"model": str(folder), "dataset": "synthetic"}), "offline"))

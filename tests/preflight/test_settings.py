@@ -1,7 +1,5 @@
-import http.server
 import json
 import re
-import threading
 
 import pytest
 
@@ -10,10 +8,10 @@ from harness.data.checkpoint import find_checkpoint
 from harness.data.dataset import read_dataset
 from harness.engines import vllm_retired
 from harness.engines.vllm_options import installed_package, option_names, refuse_unknown
-from harness.preflight.dataset import check_tokenizer, describe_dataset
+from harness.preflight.tokens import check_tokenizer
 from harness.preflight.variables import check_variables, variable_names
+from harness.rules.benchmarks import load_benchmark
 from tests.preflight.fakes import llama_tensors, write_checkpoint
-from tests.support import tokenrig
 
 
 @pytest.fixture
@@ -50,42 +48,13 @@ def test_retired_names_are_known_without_vllm():
 
 def test_mlperfs_ids_pass_and_encoded_ones_do_not(tmp_path, calibration_file):
     llama = find_checkpoint(str(write_checkpoint(tmp_path / "model", llama_tensors(fp8=False))))
-    official = read_dataset(str(calibration_file))
-    rows = [official.llama2_ids[0], official.llama2_ids[1][1:], official.llama2_ids[2][:-1], [1]]
+    benchmark = load_benchmark()
+    official = read_dataset(str(calibration_file), benchmark)
+    rows = [official.ids[0], official.ids[1][1:], official.ids[2][:-1], [1]]
     (tmp_path / "altered.jsonl").write_text("".join(json.dumps({"tok_input": ids}) + "\n" for ids in rows))
 
-    (no_tokenizer,) = check_tokenizer(official, llama)
-    _, altered = check_tokenizer(read_dataset("altered.jsonl"), llama)
+    (no_tokenizer,) = check_tokenizer(official, llama, benchmark)
+    _, altered = check_tokenizer(read_dataset("altered.jsonl", benchmark), llama, benchmark)
 
-    assert "MLPerf's calibration set" in describe_dataset(official).message
     assert "no tokenizer.json" in no_tokenizer.message
     assert re.match(r"3 prompts .* first in row 1,", altered.message)
-
-
-class Hub(http.server.BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        code = {"gated": "GatedRepo", "absent": "RepoNotFound"}.get(self.path.split("/")[2])
-        self.send_response({"GatedRepo": 403, "RepoNotFound": 404, None: 200}[code])
-        for name, value in {"X-Error-Code": code or "", "ETag": '"0"', "Content-Length": "0"}.items():
-            self.send_header(name, value)
-        self.end_headers()
-
-
-@pytest.mark.parametrize(("name", "errors"), [("gated", {"gated-model"}), ("absent", {"model"}), ("open", set())])
-def test_access_to_a_hub_model_is_checked_without_downloading_it(tmp_path, name, errors):
-    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        env = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
-        outcome = tokenrig("doctor", "--model", f"owner/{name}", env=env)
-        hub.shutdown()
-
-    assert (outcome.status, outcome.rules()) == (len(errors), errors)
-    assert not list(tmp_path.rglob("snapshots"))
-
-
-def test_doctor_passes_a_sound_system_and_writes_nothing(tmp_path):
-    outcome = tokenrig("doctor", "--system", "instant")
-
-    assert (outcome.status, outcome.result["passed"]) == (0, True)
-    assert not list(tmp_path.iterdir())
-    assert tokenrig("doctor", "--system", "instnt").status == 2

@@ -1,0 +1,26 @@
+"""A system's `host` section: the kernel and GPU settings that it is meant to run under. None leaves one alone."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from harness.base.schema import Strict
+
+
+class HostSettings(Strict):
+    # AMD's performance determinism mode, which holds the clock at or under this.
+    gpu_clock_mhz: int | None = Field(default=None, ge=100, le=10_000)
+    soc_pstate: int | None = Field(default=None, ge=0, le=15)
+    cpu_governor: Literal["performance", "schedutil", "ondemand", "conservative", "powersave"] | None = None
+    disable_idle_state2: bool | None = None
+    numa_balancing: bool | None = None
+    nmi_watchdog: bool | None = None
+    randomize_va_space: int | None = Field(default=None, ge=0, le=2)
+    huge_pages: Literal["always", "madvise", "never"] | None = None
+    huge_pages_defrag: Literal["always", "defer", "defer+madvise", "madvise", "never"] | None = None
+
+    @property
+    def wanted(self) -> dict[str, str]:
+        """As the kernel's files spell the values."""
+        values = self.model_dump(exclude_none=True)
+        return {key: value if isinstance(value, str) else str(int(value)) for key, value in values.items()}
