@@ -4,19 +4,20 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.base.errors import InputError, require
 from harness.base.findings import Finding
 from harness.base.folders import free_bytes
-from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint, find_checkpoint
-from harness.data.dataset import NAMED_FILES, Dataset, read_dataset
+from harness.data.dataset import Dataset, named_file, read_dataset
 from harness.data.manifest import Calibration, Manifest, read_manifest
 from harness.preflight.provenance import other_calibration
+from harness.preflight.quantization import Quantization
 from harness.preflight.weights import read_tensors
-from harness.rules.rounds import Round
+from harness.rules.benchmarks import Benchmark, all_benchmarks, load_benchmark
+from harness.rules.standing import bar
 from quantize import resources, texts
 from quantize.environment import find_quark
 from quantize.messages import Passage
@@ -26,11 +27,7 @@ from quantize.workspace import Workspace
 CHECKPOINTS = Path("checkpoints")
 # Those that have Llama's layers under Llama's names.
 MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
-# By the start of the name under checkpoints/ that the built-in systems use.
-_ORIGINALS = {
-    "llama2-70b": "meta-llama/Llama-2-70b-chat-hf",
-    "smollm2-135m-instruct": "HuggingFaceTB/SmolLM2-135M-Instruct",
-}
+_DEMO = {"smollm2-135m-instruct": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,8 @@ class Request:
     dataset: str | None
     recipe_name: str
     recipe: Recipe
-    rules: Round
+    # None takes the one whose model the source is.
+    benchmark: Benchmark | None
     out: Path | None
     trust_remote_code: bool = False
 
@@ -62,13 +60,12 @@ class QuantizePlan:
     findings: list[Finding]
 
 
-def source_of(settings: Settings) -> str:
-    """A system's model, or the original from which the checkpoint that it runs is made."""
-    if settings.model is None:
-        raise InputError(f"The system {settings.system} names no model. Give one with --model.")
-    path = Path(settings.model)
-    originals = (source for label, source in _ORIGINALS.items() if path.name.startswith(f"{label}-"))
-    return next(originals, settings.model) if path.parent == CHECKPOINTS else settings.model
+def source_of(model: str) -> str:
+    """A system's model, or the original of one that is named as `quantize` names its results."""
+    path = Path(model)
+    originals = _DEMO | {each.name: each.run.model.hub_name for each in all_benchmarks() if each.run}
+    named = (source for label, source in originals.items() if path.name.startswith(f"{label}-"))
+    return next(named, model) if path.parent == CHECKPOINTS else model
 
 
 def prepare(request: Request, *, dry_run: bool = False) -> QuantizePlan:
@@ -77,17 +74,19 @@ def prepare(request: Request, *, dry_run: bool = False) -> QuantizePlan:
     if request.recipe.onnx:
         require("onnxruntime_genai", "onnx", "Converting for ONNX Runtime (skip it with --set onnx=[])")
     # The dataset comes first, so that a bad one is refused before a model is downloaded.
-    dataset = read_dataset(request.dataset) if request.dataset else None
+    dataset = read_dataset(request.dataset, request.benchmark or load_benchmark()) if request.dataset else None
     source = find_checkpoint(request.model, download=not dry_run)
+    benchmark = _benchmark_for(source, request.benchmark)
     shape = _shape_of(source)
-    recipe = request.recipe.fitted_to(shape.input_widths)
-    is_benchmark_model = source.has_shape_of(request.rules.model)
-    dataset = dataset or _default_dataset(must_be_official=is_benchmark_model and recipe.needs_calibration)
-    label = request.rules.model if is_benchmark_model else _label(request.model)
+    length = request.recipe.length or benchmark.runner.dataset.max_prompt_tokens
+    recipe = request.recipe.fitted_to(shape.input_widths).model_copy(update={"length": length})
+    is_benchmark_model = source.has_shape_of(benchmark.runner.model.shape)
+    dataset = dataset or _default_dataset(benchmark, must_be_official=is_benchmark_model and recipe.needs_calibration)
+    label = benchmark.name if is_benchmark_model else _label(request.model)
     out = (request.out or CHECKPOINTS / f"{label}-{request.recipe_name}").expanduser().resolve()
 
-    context_tokens = source.config.get("max_position_embeddings") or recipe.length
-    prompts = texts.encode_prompts(dataset, source, request.trust_remote_code)
+    context_tokens = source.config.get("max_position_embeddings") or length
+    prompts = texts.encode_prompts(dataset, source, benchmark, request.trust_remote_code)
     rows: list[list[int]] = []
     calibration = None
     if recipe.needs_calibration:
@@ -96,7 +95,7 @@ def prepare(request: Request, *, dry_run: bool = False) -> QuantizePlan:
         dataset, prompts, source, recipe.audit_samples, context_tokens, request.trust_remote_code
     )
     exported = recipe.model_dump(exclude={"onnx", "expected_perplexity_ratio"})
-    parts = [source.fingerprint, exported, rows, [passage.ids for passage in passages]]
+    parts = [source.fingerprint, source.files_sha256, exported, rows, [passage.ids for passage in passages]]
     identity = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     finished = _finished(out, source, recipe, calibration)
@@ -106,15 +105,16 @@ def prepare(request: Request, *, dry_run: bool = False) -> QuantizePlan:
     if finished is None and (problems := resources.shortfalls(estimate, machine, out, written_bytes)):
         raise InputError("\n".join(problems))
     findings = []
-    if reason := other_calibration(calibration):
-        findings.append(Finding.warning("calibration", f"Not submittable: the checkpoint is {reason}."))
+    if reason := other_calibration(calibration, benchmark):
+        findings.append(bar("calibration", f"the checkpoint is {reason}"))
+    request = replace(request, benchmark=benchmark)
     return QuantizePlan(
         request, source, shape.dtype, recipe, out, calibration, rows, passages, estimate, identity, finished, findings
     )
 
 
 def _shape_of(source: Checkpoint) -> resources.Shape:
-    if source.config.get("quantization_config"):
+    if Quantization.of(source).method:
         raise InputError(f"{source.folder} is already quantized. Give --model the FP16 or BF16 original.")
     if (model_type := source.config.get("model_type")) not in MODEL_TYPES:
         raise InputError(
@@ -131,9 +131,23 @@ def _shape_of(source: Checkpoint) -> resources.Shape:
     return resources.Shape.of(tensors, source.folder)
 
 
-def _default_dataset(must_be_official: bool) -> Dataset:
+def _benchmark_for(source: Checkpoint, named: Benchmark | None) -> Benchmark:
+    """A model that is no benchmark's may stand in for any."""
+    owners = [
+        each for each in (named, *all_benchmarks()) if each and each.run and source.has_shape_of(each.run.model.shape)
+    ]
+    if named and owners and owners[0] is not named:
+        raise InputError(
+            f"{source.name} is the model of {owners[0].name}, not of {named.name}. Give another --model, or "
+            f"--benchmark {owners[0].name}."
+        )
+    return named or next(iter(owners), load_benchmark())
+
+
+def _default_dataset(benchmark: Benchmark, must_be_official: bool) -> Dataset:
     """Hours on the benchmark's model are never spent on the built-in sample by accident."""
-    return read_dataset("calibration" if must_be_official or NAMED_FILES["calibration"].exists() else "sample")
+    official = named_file("calibration", benchmark)
+    return read_dataset("calibration" if must_be_official or (official and official.exists()) else "sample", benchmark)
 
 
 def _label(model: str) -> str:
@@ -150,9 +164,11 @@ def _finished(out: Path, source: Checkpoint, recipe: Recipe, calibration: Calibr
     if (
         manifest is not None
         and manifest.source.fingerprint == source.fingerprint
-        and manifest.settings == recipe.model_dump(mode="json")
+        and manifest.settings.items() <= recipe.model_dump(mode="json").items()  # an older one has fewer keys
         and (manifest.calibration and manifest.calibration.ids_sha256) == (calibration and calibration.ids_sha256)
-        and manifest.fingerprint == Checkpoint(str(out), out).fingerprint
+        and manifest.fingerprint == (result := Checkpoint(str(out), out)).fingerprint
+        and result.eos_ids == source.eos_ids
+        and result.files_sha256.get("tokenizer.json") == source.files_sha256.get("tokenizer.json")
     ):
         return manifest
     holds = "holds another checkpoint" if manifest else "is not empty" if out.is_dir() else "is a file"

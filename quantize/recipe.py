@@ -12,36 +12,51 @@ from harness.base.schema import Strict, check_format_version, validate
 from harness.engines.onnx_model import Provider
 
 _BUILT_IN = Path(__file__).with_name("recipes")
+MX_BLOCK = 32
 _GROUP_SIZES = (128, 64, 32)
 
 
 class Recipe(Strict):
-    weights: Literal["fp8", "int4"]
-    activations: Literal["fp8"] | None = None
+    weights: Literal["fp8", "mxfp4", "int4"]
+    activations: Literal["fp8", "mxfp4"] | None = None
     kv_cache: Literal["fp8"] | None = None
     awq: bool = False
+    gptq: bool = False
+    # What config.json calls the checkpoint's format. The tensors are the same.
+    quant_method: Literal["quark", "fp8"] = "quark"
     # None takes the largest that divides the model's widths.
     group_size: Literal[32, 64, 128] | None = None
     samples: int = Field(default=1000, ge=1, le=100_000)
-    length: int = Field(default=1024, ge=8, le=131_072)
+    # None takes the benchmark's longest prompt.
+    length: int | None = Field(default=None, ge=8, le=131_072)
     audit_samples: int = Field(default=16, ge=1, le=10_000)
     expected_perplexity_ratio: float = Field(default=1.05, ge=1)
     onnx: tuple[Provider, ...] = ()
 
     @model_validator(mode="after")
     def _be_runnable(self) -> Self:
-        if self.weights == "fp8" and (self.activations is None or self.awq or self.group_size or self.onnx):
-            raise ValueError("fp8 weights go with `activations: fp8`, and not with awq, group_size or onnx")
-        if self.weights == "int4" and (self.activations or self.kv_cache):
+        name = self.weights
+        if name != "int4" and (self.activations != name or self.awq or self.group_size or self.onnx):
+            raise ValueError(f"{name} weights go with `activations: {name}`, and not with awq, group_size or onnx")
+        if name == "int4" and (self.activations or self.kv_cache):
             raise ValueError("int4 is for weights alone, so activations and kv_cache must be left out")
+        if (self.gptq and name != "mxfp4") or self.quant_method not in ("quark", name):
+            raise ValueError("gptq is for mxfp4 weights, and `quant_method: fp8` for fp8 weights")
         return self
 
     @property
+    def works_by_layer(self) -> bool:
+        """AWQ and GPTQ take each layer in turn, with all the calibration tokens' activations at hand."""
+        return self.awq or self.gptq
+
+    @property
     def needs_calibration(self) -> bool:
-        return self.awq or self.activations is not None
+        return self.works_by_layer or "fp8" in (self.activations, self.kv_cache)
 
     def fitted_to(self, input_widths: Sequence[int]) -> "Recipe":
         """With the group size settled. A group must not straddle two rows of a weight matrix."""
+        if self.weights == "mxfp4" and any(width % MX_BLOCK for width in input_widths):
+            raise InputError(f"MXFP4's blocks of {MX_BLOCK} do not divide this model's widths. Use --recipe fp8.")
         if self.weights != "int4":
             return self
         fitting = [size for size in _GROUP_SIZES if not any(width % size for width in input_widths)]
@@ -68,16 +83,24 @@ class Recipe(Strict):
                     "and clips each group, so as to minimize each layer's output error on the calibration tokens."
                 )
             return text + " Activations and the KV cache are not quantized. There is no retraining."
-        text = (
-            "Post-training quantization with AMD Quark. The weights and inputs of every linear layer but lm_head "
-            "are FP8 (e4m3), symmetric, with one static scale a tensor: its largest magnitude divided by 448, "
-            "taken over the calibration prompts for inputs. The Q, K and V projections share one weight scale, "
-            "as do the gate and up projections."
-        )
+        text = "Post-training quantization with AMD Quark. The weights and inputs of every linear layer but lm_head "
+        if self.weights == "fp8":
+            text += (
+                "are FP8 (e4m3), symmetric, with one static scale a tensor: its largest magnitude divided by 448, "
+                "taken over the calibration prompts for inputs. The Q, K and V projections share one weight scale, "
+                "as do the gate and up projections."
+            )
+        else:
+            text += (
+                f"are MXFP4: 4-bit floats (e2m1) with a power-of-two scale for each block of {MX_BLOCK}, taken from "
+                "the block's largest magnitude, at run time for inputs."
+            )
+        if self.gptq:
+            text += " GPTQ rounds the weights so as to minimize each layer's output error on the calibration tokens."
         if self.kv_cache:
             text += (
-                " The KV cache is FP8 with one static scale a layer, taken in the same way from the outputs of "
-                "the K and V projections."
+                " The KV cache is FP8 with one static scale a layer: the largest magnitude of the K and V "
+                "projections' outputs over the calibration prompts, divided by 448."
             )
         return text + " There is no retraining."
 
@@ -98,8 +121,12 @@ def load_recipe(name: str, assignments: Sequence[str] = (), samples: int | None 
     return path.stem, validate(Recipe, values, lambda key: sources.get(key.partition(".")[0], path))
 
 
+def built_in_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_BUILT_IN.glob("*.yaml"))}
+
+
 def _locate(name: str) -> Path:
-    built_in = {path.stem: path for path in sorted(_BUILT_IN.glob("*.yaml"))}
+    built_in = built_in_recipes()
     if name.lower() in built_in:
         return built_in[name.lower()]
     path = Path(name).expanduser()

@@ -12,7 +12,7 @@ from harness.base.errors import InputError
 from harness.base.folders import format_bytes
 from harness.preflight.weights import Tensor
 from quantize.messages import Placement
-from quantize.recipe import Recipe
+from quantize.recipe import MX_BLOCK, Recipe
 
 _DTYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32"}
 _DTYPE_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4}
@@ -94,7 +94,8 @@ def free_host_bytes() -> int:
 def estimate(shape: Shape, recipe: Recipe, calibration_tokens: int, machine: Machine) -> Estimate:
     """On the GPUs if the model fits there, else partly in host memory, else on the CPU."""
     value_bytes = _DTYPE_BYTES[shape.dtype]
-    linear_bytes = 1 if recipe.weights == "fp8" else 0.5 + (value_bytes + 0.5) / (recipe.group_size or 1)
+    int4_bytes = 0.5 + (value_bytes + 0.5) / (recipe.group_size or 1)
+    linear_bytes = {"fp8": 1, "mxfp4": 0.5 + 1 / MX_BLOCK, "int4": int4_bytes}[recipe.weights]
     quantized_bytes = int(shape.linear_parameters * linear_bytes) + shape.other_parameters * value_bytes
     # Each ONNX model has float32 scales and embeddings, and the builder keeps a second copy until it is done.
     onnx_bytes = int(shape.linear_parameters * 0.65) + shape.other_parameters * 5
@@ -103,9 +104,12 @@ def estimate(shape: Shape, recipe: Recipe, calibration_tokens: int, machine: Mac
     result_bytes = _LIBRARY_BYTES + quantized_bytes + 2 * onnx_bytes * bool(recipe.onnx)
 
     def working_bytes(dtype: str) -> int:
-        """Float32 copies of a matrix as it is rounded, logits, and the activations that AWQ keeps."""
-        kept = calibration_tokens * max(shape.input_widths) * 8 * _DTYPE_BYTES[dtype] if recipe.awq else 0
-        return 6 * 4 * shape.largest_linear + 4 * recipe.length * shape.vocab_size + kept
+        """Float32 copies of a matrix as it is rounded, logits, and what AWQ and GPTQ keep."""
+        narrowest, widest = min(shape.input_widths), max(shape.input_widths)
+        kept = calibration_tokens * widest * 8 * _DTYPE_BYTES[dtype] if recipe.awq else 0
+        if recipe.gptq:  # three copies of a layer's inputs, and float32 Hessians as they are inverted
+            kept = calibration_tokens * narrowest * 3 * _DTYPE_BYTES[dtype] + 4 * 4 * widest**2
+        return 6 * 4 * shape.largest_linear + 4 * (recipe.length or 0) * shape.vocab_size + kept
 
     def result(placement: Placement, gpu_bytes: int, host_bytes: int) -> Estimate:
         return Estimate(

@@ -21,6 +21,7 @@ def result(plan: QuantizePlan, manifest: Manifest | None) -> dict[str, Any]:
     return {
         "passed": manifest is None or manifest.audit.passed,
         "folder": plan.out,
+        "benchmark": plan.request.benchmark and plan.request.benchmark.name,
         "recipe": plan.request.recipe_name,
         "calibration": plan.calibration,
         "estimate": {**asdict(plan.estimate), "placement": plan.estimate.placement.kind},
@@ -62,4 +63,4 @@ def print_result(console: Console, plan: QuantizePlan, manifest: Manifest) -> No
     console.print(f"Checkpoint: {plan.out}")
     for provider in plan.recipe.onnx:
         console.print(f"For the onnx engine: {onnx_model.folder_in(plan.out, provider)}")
-    console.print("The quick audit cannot settle 99.9%: for that, run --mode accuracy and `tokenrig score`.")
+    console.print("The quick audit cannot settle the accuracy target: `tokenrig score --run offline` does.")

@@ -29,6 +29,8 @@ STALL_S = 600
 _FULL_DISK_BYTES = 16 << 20
 # AWQ makes and frees large tensors without end. With small pages, a CPU spends over half its time on their faults.
 _HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
+# Quark compiles its rounding for each shape, which on a CPU takes longer than it saves.
+_UNCOMPILED = {"QUARK_DISABLE_COMPILE": "1"}
 
 
 def quantize(plan: QuantizePlan, view: ProgressView) -> Manifest:
@@ -51,7 +53,8 @@ def quantize(plan: QuantizePlan, view: ProgressView) -> Manifest:
             passages=plan.passages,
             trust_remote_code=plan.request.trust_remote_code,
         )
-        worker = Child("quantize.worker", msgspec.msgpack.encode(spec), workspace.log, _HUGE_PAGES)
+        env = _HUGE_PAGES | (_UNCOMPILED if spec.placement.kind == "cpu" else {})
+        worker = Child("quantize.worker", msgspec.msgpack.encode(spec), workspace.log, env)
         try:
             _watch(worker, workspace, view)
         finally:

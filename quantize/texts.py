@@ -9,6 +9,7 @@ from harness.data.dataset import Dataset
 from harness.data.manifest import Calibration
 from harness.data.prompts import draw_rows, load_tokenizer, prompts_for
 from harness.data.token_rows import TokenRows
+from harness.rules.benchmarks import Benchmark
 from quantize.messages import Passage
 from quantize.recipe import Recipe
 
@@ -16,9 +17,9 @@ _ANSWER_TOKENS = 256
 _PROMPT_TOKENS = 1024
 
 
-def encode_prompts(dataset: Dataset, source: Checkpoint, trust_remote_code: bool) -> TokenRows:
+def encode_prompts(dataset: Dataset, source: Checkpoint, benchmark: Benchmark, trust_remote_code: bool) -> TokenRows:
     """The very ids that a run gives this model."""
-    prompts = prompts_for(dataset, source, trust_remote_code).ids
+    prompts = prompts_for(dataset, source, trust_remote_code, benchmark=benchmark).ids
     if (largest := int(prompts.ids.max())) >= (source.vocab_size or 0):
         raise InputError(f"{dataset.name} holds token id {largest}, but the model has only {source.vocab_size} tokens.")
     return prompts
@@ -28,14 +29,16 @@ def calibration_rows(
     dataset: Dataset, prompts: TokenRows, recipe: Recipe, context_tokens: int
 ) -> tuple[list[list[int]], Calibration]:
     """Never padded: a scale is a maximum, and padding would count towards it."""
-    length = min(recipe.length, context_tokens)
+    length = min(recipe.length or context_tokens, context_tokens)
     chosen = draw_rows(dataset.rows, min(recipe.samples, dataset.rows))
     rows = [prompts[int(row)][:length] for row in chosen]
-    if recipe.awq:
+    if recipe.works_by_layer:
         rows = equal_blocks(rows, length)
     return rows, Calibration(
         dataset=dataset.name,
         source_sha256=dataset.source_sha256,
+        source_md5=dataset.source_md5,
+        content_sha256=dataset.content_sha256,
         ids_sha256=hashlib.sha256(json.dumps(rows).encode()).hexdigest(),
         dataset_rows=dataset.rows,
         samples=len(chosen),
@@ -45,7 +48,7 @@ def calibration_rows(
 
 
 def equal_blocks(rows: list[list[int]], max_length: int) -> list[list[int]]:
-    """Quark's AWQ stacks its inputs, so the rows are joined and cut again. Under one token a block is lost."""
+    """Quark's AWQ and GPTQ need inputs of one length, so rows are joined and cut again. Under a token each is lost."""
     ids = [token for row in rows for token in row]
     blocks = -(-len(ids) // max_length)
     length = len(ids) // blocks

@@ -70,7 +70,7 @@ class Worker:
         )
         self._report(Status("Exporting"))
         with replacing_folder(self._workspace.checkpoint) as folder:
-            quark_model.export(model, Path(spec.source), folder, spec.source_dtype)
+            quark_model.export(model, Path(spec.source), folder, spec.source_dtype, self._recipe)
             _save(self._workspace.source_predictions, predictions)
 
     def _audit(self) -> None:

@@ -5,16 +5,18 @@ from typing import Annotated
 import typer
 
 from harness.base.console import make_console
+from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
 
 
 def quantize(
-    recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="fp8, awq-int4, rtn-int4 or a YAML file.")] = "fp8",
+    recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="fp8, mxfp4, awq-int4, rtn-int4 or a file.")] = "fp8",
     system: options.System = "demo",
+    benchmark: options.Benchmark = None,
     model: options.Model = None,
     dataset: Annotated[
-        str | None, typer.Option(help="Calibration rows. By default MLPerf's, which `tokenrig data` fetches.")
+        str | None, typer.Option(help="Calibration rows. By default the benchmark's, which `tokenrig data` fetches.")
     ] = None,
     samples: Annotated[int | None, typer.Option(help="Calibrate on this many rows. By default the recipe's.")] = None,
     round_name: options.Round = None,
@@ -29,15 +31,16 @@ def quantize(
     """Make an FP8 or 4-bit checkpoint with Quark, and audit it against its source."""
     from harness.base.progress import ProgressView
     from harness.config.layers import resolve
-    from harness.rules.rounds import load_round
     from quantize import summary, supervise
     from quantize.plan import Request, prepare, source_of
     from quantize.recipe import load_recipe
 
     recipe_name, values = load_recipe(recipe, assignments or (), samples)
-    settings = resolve(options.choices(system, None, round=round_name), "offline")
-    source = model or source_of(settings)
-    request = Request(source, dataset, recipe_name, values, load_round(settings.round), out, trust_remote_code)
+    settings = resolve(options.choices(system, None, round=round_name, benchmark=benchmark), "offline")
+    if not (source := model or source_of(settings.model or "")):
+        raise InputError(f"The system {settings.system} names no model. Give one with --model.")
+    named = settings.rules.benchmark if benchmark or system != "demo" else None
+    request = Request(source, dataset, recipe_name, values, named, out, trust_remote_code)
     plan = prepare(request, dry_run=dry_run)
     if dry_run:
         finish(summary.result(plan, None), lambda console: summary.print_plan(console, plan), as_json=as_json)

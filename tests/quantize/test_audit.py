@@ -6,7 +6,8 @@ import pytest
 from harness.base.errors import InputError
 from harness.data.checkpoint import find_checkpoint
 from harness.data.manifest import MANIFEST_FILE, read_manifest
-from harness.preflight.provenance import check_provenance
+from harness.preflight.provenance import check_provenance, other_calibration
+from harness.rules.benchmarks import load_benchmark
 from quantize import audit
 from quantize.messages import Passage, Predictions
 from tests.preflight.fakes import QUARK, llama_tensors, write_checkpoint
@@ -52,14 +53,21 @@ def test_a_stored_manifest_opens_and_is_tied_to_its_weights(tmp_path):
 
     manifest = read_manifest(folder)
 
-    assert json.loads(manifest.model_dump_json()) == json.loads(STORED)
-    assert manifest.calibration.is_official
-    assert [finding.rule for finding in check_provenance(find_checkpoint(str(folder)))] == ["manifest"]
+    assert json.loads(manifest.model_dump_json(exclude_unset=True)) == json.loads(STORED)
+    assert other_calibration(manifest.calibration, load_benchmark()) is None
+    assert other_calibration(manifest.calibration, load_benchmark("llama3.1-8b"))
+    assert [finding.rule for finding in check_provenance(find_checkpoint(str(folder)), load_benchmark())] == [
+        "manifest"
+    ]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(STORED[:200], "not valid JSON"), ('{"format_version": 2}', "Upgrade"), ('{"format_version": 1}', "is missing")],
+    [
+        (STORED[:200], "not valid JSON"),
+        ('{"format_version": 2}', "format_version"),
+        ('{"format_version": 1}', "is missing"),
+    ],
 )
 def test_a_damaged_manifest_is_explained(tmp_path, text, message):
     (tmp_path / MANIFEST_FILE).write_text(text)

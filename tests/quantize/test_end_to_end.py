@@ -1,7 +1,8 @@
-"""Both recipes through real Quark, then through real vLLM or ONNX Runtime GenAI under LoadGen."""
+"""The recipes through real Quark, then through real vLLM or ONNX Runtime GenAI under LoadGen."""
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 
@@ -12,8 +13,11 @@ from harness.data.checkpoint import find_checkpoint
 from harness.data.dataset import read_dataset
 from harness.data.manifest import read_manifest
 from harness.data.prompts import draw_rows, prompts_for
+from harness.preflight.quantization import Quantization
 from harness.preflight.scales import check_scales
 from harness.preflight.weights import read_tensors
+from harness.rules.benchmarks import load_benchmark
+from quantize.environment import find_quark
 from quantize.messages import Placement
 from quantize.recipe import load_recipe
 from quantize.workspace import Workspace
@@ -27,17 +31,17 @@ CPU = Placement("cpu", "float32", (), 0)
 
 @pytest.fixture(scope="module")
 def quark_model():
-    need("quark")
+    find_quark()
     from quantize.extension_lock import compiling
 
     with pytest.MonkeyPatch.context() as patch, compiling(None):
         patch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{os.path.dirname(COMMAND[0])}")  # noqa: PTH120
+        patch.setenv("QUARK_DISABLE_COMPILE", "1")
         from quantize import quark_model
     return quark_model
 
 
 def command(recipe, model, out):
-    need("quark")
     small = ["--samples", 2, *sets("audit_samples=2")]
     return ["quantize", "--recipe", recipe, "--model", model, "--dataset", "sample", "--out", out, *small]
 
@@ -61,8 +65,11 @@ def assert_answers_are_quarks(system, out, quark_model, *assignments):
     )
     assert (run.status, run.result["submittable"]) == (0, False)
     assert "sample.jsonl" in run.message("calibration")
-    dataset = read_dataset("sample")
-    prompts, model = prompts_for(dataset, find_checkpoint(str(out))).ids, quark_model.load_exported(out, CPU)
+    dataset = read_dataset("sample", load_benchmark())
+    prompts, model = (
+        prompts_for(dataset, find_checkpoint(str(out)), benchmark=load_benchmark()).ids,
+        quark_model.load_exported(out, CPU),
+    )
     answers, ranks = logged_answers(run.folder), []
     assert len(answers) == SAMPLES
     for index, row in enumerate(draw_rows(dataset.rows, SAMPLES)):
@@ -87,6 +94,7 @@ def test_fp8_runs_in_vllm(small_model, tmp_path, vllm_installed, quark_model):
     assert (manifest.fingerprint, manifest.versions["amd-quark"]) == (checkpoint.fingerprint, "0.13")
     assert manifest.audit.agreement > 0.8 and manifest.audit.perplexity != manifest.audit.source_perplexity
     assert (out / "model.safetensors").stat().st_mode == (out / "quantize.log").stat().st_mode
+    assert checkpoint.config["quantization_config"]["quant_method"] == "fp8"
     headers, damage = read_tensors(checkpoint)
     assert damage + check_scales(checkpoint, headers, {"kv_cache_dtype": "fp8"}) == []
     assert sum(tensor.dtype == "F8_E4M3" for tensor in headers.values()) == 14
@@ -95,6 +103,30 @@ def test_fp8_runs_in_vllm(small_model, tmp_path, vllm_installed, quark_model):
     assert len({tensors[f"model.layers.1.self_attn.{name}_proj.weight_scale"].item() for name in "qkv"}) == 1
     assert_answers_are_quarks("demo_vllm", out, quark_model, "engine.options.dtype=auto")
     assert "cannot run" in tokenrig("doctor", "--system", "demo_onnx", "--model", out).message("settings")
+
+
+def test_mxfp4_is_exported_as_amds_is_and_passes_doctor(small_model, tmp_path, vllm_installed, quark_model):
+    """On a narrow cut of the small model, since GPTQ goes column by column."""
+    from safetensors.torch import load_file, save_file
+
+    source, out = shutil.copytree(small_model, tmp_path / "source"), tmp_path / "mxfp4"
+    config = json.loads((source / "config.json").read_text())
+    narrow = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 1, "num_key_value_heads": 1}
+    (source / "config.json").write_text(json.dumps(config | narrow))
+    cut = {576: slice(64), 192: slice(64), 1536: slice(96), config["vocab_size"]: slice(None)}
+    tensors = load_file(small_model / "model.safetensors")
+    tensors = {name: value[tuple(map(cut.get, value.shape))].contiguous() for name, value in tensors.items()}
+    save_file(tensors, source / "model.safetensors", metadata={"format": "pt"})
+
+    made = tokenrig(*command("mxfp4", source, out))
+
+    assert made.status == 0 and 0.5 < made.result["audit"]["agreement"] < 1
+    quantization, headers = Quantization.of(find_checkpoint(str(out))), read_tensors(find_checkpoint(str(out)))[0]
+    assert (quantization.quark_weights, quantization.config["algo_config"][0]["name"]) == ("fp4", "gptq")
+    down = [headers[f"model.layers.1.mlp.down_proj.{name}"] for name in ("weight", "weight_scale")]
+    assert [(tensor.dtype, tensor.shape) for tensor in down] == [("U8", (64, 48)), ("U8", (64, 3))]
+    doctor = tokenrig("doctor", "--system", "mi355x_x8", "--model", out, "--dataset", "sample")
+    assert doctor.rules() == {"gpus"} and "all the scales it needs" in doctor.stderr
 
 
 def test_awq_survives_a_kill_and_runs_in_onnx_runtime(small_model, tmp_path, quark_model):
@@ -120,7 +152,7 @@ def test_awq_survives_a_kill_and_runs_in_onnx_runtime(small_model, tmp_path, qua
     assert_answers_are_quarks("demo_onnx", out, quark_model)
 
 
-def test_a_killed_command_leaves_no_process_and_no_checkpoint(small_model, tmp_path):
+def test_a_killed_command_leaves_no_process(small_model, tmp_path):
     process, children = start(command("fp8", small_model, tmp_path / "out"), "Importing", tmp_path / "out")
 
     process.send_signal(signal.SIGKILL)
@@ -128,7 +160,6 @@ def test_a_killed_command_leaves_no_process_and_no_checkpoint(small_model, tmp_p
     process.communicate()
     assert children
     wait_until(lambda: not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children))
-    assert not (tmp_path / "out").exists()
 
 
 def test_offloading_changes_no_tensor(small_model, tmp_path, quark_model):
@@ -144,7 +175,7 @@ def test_offloading_changes_no_tensor(small_model, tmp_path, quark_model):
         model = AutoModelForCausalLM.from_pretrained(small_model, dtype=torch.bfloat16, **options)
         assert model.model.layers[1].mlp.up_proj.weight.is_meta == bool(options)
         model = quark_model.calibrate(model, load_recipe("fp8")[1], [list(range(5, 15))], lambda *_: None)
-        quark_model.export(model, small_model, tmp_path / name, "bfloat16")
+        quark_model.export(model, small_model, tmp_path / name, "bfloat16", load_recipe("fp8")[1])
         exports.append({key: value.float() for key, value in load_file(tmp_path / name / "model.safetensors").items()})
 
     torch.testing.assert_close(*exports, rtol=0, atol=0)

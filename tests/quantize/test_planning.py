@@ -5,8 +5,9 @@ import json
 import pytest
 
 from harness.base.errors import InputError
+from harness.base.files import read_yaml, shipped_file
 from harness.config.layers import Choices, resolve
-from harness.rules.rounds import load_round
+from harness.rules.benchmarks import load_benchmark
 from quantize import plan, resources
 from quantize.recipe import load_recipe
 from quantize.texts import equal_blocks
@@ -21,9 +22,13 @@ def recipe(name, *assignments):
     return load_recipe(name, assignments)[1]
 
 
-def prepare(model, dataset=None, out=None, name="fp8", assignments=()):
+def prepare(model, dataset=None, out=None, name="fp8", assignments=(), benchmark=None):
     need("quark")
-    return plan.prepare(plan.Request(str(model), dataset, name, recipe(name, *assignments), load_round("v6.1"), out))
+    return plan.prepare(
+        plan.Request(
+            str(model), dataset, name, recipe(name, *assignments), benchmark and load_benchmark(benchmark), out
+        )
+    )
 
 
 def test_fp8_is_amds_recipe_on_mlperfs_own_ids(tmp_path, calibration_file, monkeypatch):
@@ -34,23 +39,49 @@ def test_fp8_is_amds_recipe_on_mlperfs_own_ids(tmp_path, calibration_file, monke
 
     assert (planned.recipe.weights, planned.recipe.activations, planned.recipe.kv_cache) == ("fp8",) * 3
     assert (planned.calibration.samples, planned.calibration.max_length) == (1000, 1024)
-    assert planned.calibration.is_official and planned.findings == []
+    assert planned.findings == []
     assert all(row[:2] == [1, 1] and row[-1] == 29871 for row in planned.calibration_rows)
     assert planned.out == tmp_path / "checkpoints" / "my-llama-fp8"
 
 
-def test_the_benchmarks_model_is_never_calibrated_on_the_sample_by_default(tmp_path):
-    shape = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80, "num_attention_heads": 64}
-    shape |= {"num_key_value_heads": 8, "max_position_embeddings": 4096}
-    model = write_checkpoint(tmp_path / "model", llama_tensors(fp8=False, layers=80), **shape)
-
-    with pytest.raises(InputError, match="tokenrig data"):
-        prepare(model)
+def model_of(benchmark, folder):
+    shape = read_yaml(shipped_file("models", benchmark))
+    return write_checkpoint(folder, llama_tensors(fp8=False, layers=shape["num_hidden_layers"]), **shape)
 
 
-def test_a_system_leads_to_the_original_of_its_checkpoint():
-    assert plan.source_of(resolve(Choices("mi300x_x8"), "offline")) == "meta-llama/Llama-2-70b-chat-hf"
-    assert plan.source_of(resolve(Choices("demo"), "offline")) == "HuggingFaceTB/SmolLM2-135M-Instruct"
+@pytest.mark.parametrize("benchmark", ["llama2-70b", "llama3.1-8b", "llama3.1-405b"])
+def test_a_benchmarks_model_is_never_calibrated_on_the_sample_by_default(tmp_path, benchmark):
+    with pytest.raises(InputError, match=f"tokenrig data --benchmark {benchmark}"):
+        prepare(model_of(benchmark, tmp_path / "model"))
+
+
+def test_another_benchmarks_model_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"not of llama3.1-405b. .* --benchmark llama3.1-8b"):
+        prepare(model_of("llama3.1-8b", tmp_path / "model"), benchmark="llama3.1-405b")
+
+
+def test_long_prompts_are_calibrated_whole_and_another_benchmarks_rows_are_refused(tmp_path, calibration_file):
+    model, ids = model_of("llama3.1-405b", tmp_path / "model"), [128000, *range(19_000)]
+    (tmp_path / "rows.jsonl").write_text(json.dumps({"tok_input": ids}))
+
+    planned = prepare(model, "rows.jsonl", benchmark="llama3.1-405b")
+
+    assert (planned.calibration_rows, planned.out.name) == ([ids], "llama3.1-405b-fp8")
+    assert "calibration rows for llama3.1-405b" in planned.findings[0].message
+    with pytest.raises(InputError, match="llama2-70b"):
+        prepare(model, str(calibration_file), benchmark="llama3.1-405b")
+
+
+@pytest.mark.parametrize(
+    ("system", "source"),
+    [
+        ("mi355x_x8", "meta-llama/Llama-2-70b-chat-hf"),
+        ("mi300x_x1_8b", "meta-llama/Llama-3.1-8B-Instruct"),
+        ("demo", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    ],
+)
+def test_a_system_leads_to_the_original_of_its_checkpoint(system, source):
+    assert plan.source_of(resolve(Choices(system), "offline").model) == source
 
 
 @pytest.mark.parametrize(
@@ -107,7 +138,7 @@ def test_a_disk_that_is_too_small_is_refused_beforehand(ready, monkeypatch):
 def test_where_a_70b_model_goes(tmp_path, gpus_gb, host_gb, kind, dtype, fits):
     machine = resources.Machine([gb * GB for gb in gpus_gb], host_gb * GB, 100 * GB)
 
-    estimate = resources.estimate(LLAMA2_70B, recipe("fp8"), 222_000, machine)
+    estimate = resources.estimate(LLAMA2_70B, recipe("fp8", "length=1024"), 222_000, machine)
 
     assert (estimate.placement.kind, estimate.placement.dtype) == (kind, dtype)
     assert round(estimate.source_bytes / GB) == 138 and round(estimate.disk_bytes / GB) == 70
@@ -124,6 +155,8 @@ def test_a_group_size_that_does_not_fit_is_refused():
         recipe("awq-int4", "group_size=128").fitted_to((576, 1536))
     with pytest.raises(InputError, match="No group size"):
         recipe("awq-int4").fitted_to((48,))
+    with pytest.raises(InputError, match="blocks of 32"):
+        recipe("mxfp4").fitted_to((48,))
 
 
 def test_a_recipe_file_as_windows_saves_it(tmp_path):
@@ -142,6 +175,9 @@ def test_a_recipe_file_as_windows_saves_it(tmp_path):
         ("fp8", ["lenght=5"], None, "--set lenght: unknown setting lenght. Did you mean length"),
         ("fp8", ["length"], None, "expected key=value"),
         ("fp8", ["awq=true"], None, "not with awq"),
+        ("fp8", ["gptq=true"], None, "gptq is for mxfp4"),
+        ("mxfp4", ["quant_method=fp8"], None, "for fp8 weights"),
+        ("mxfp4", ["activations=fp8"], None, "go with `activations: mxfp4`"),
         ("awq-int4", ["kv_cache=fp8"], None, "weights alone"),
         ("awq-int4", ["onnx=[tpu]"], None, "--set onnx"),
         ("fp8", [], 0, "--samples: samples = 0"),
