@@ -1,5 +1,5 @@
 format_version: 1
-description: Llama-2-70B FP8 on eight H100, as four pairs. Checked against vLLM's options, but not yet run on them.
+description: Llama-2-70B FP8 on eight H100, as four pairs. It has not yet run on them.
 model: checkpoints/llama2-70b-fp8
 dataset: openorca
 # From `tokenrig plan --gpu h100 --gpus 8`: alone, an H100 has room for only 58,000 KV tokens beside the weights.
@@ -11,7 +11,6 @@ engine:
   options:
     tensor_parallel_size: 2
     kv_cache_dtype: fp8
-    gpu_memory_utilization: 0.96
     max_num_seqs: 1248
 offline:
   engine:

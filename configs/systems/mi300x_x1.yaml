@@ -1,35 +1,47 @@
 format_version: 1
-description: Llama-2-70B FP8 on one MI300X. Checked against vLLM's options, but not yet run on that GPU.
+description: Llama-2-70B FP8 on one MI300X, from AMD's published settings. It has not yet run on that GPU.
 model: checkpoints/llama2-70b-fp8
 dataset: openorca
 engine:
   name: vllm
+  # vLLM takes the FP8 scheme from the checkpoint, and gives the KV cache all the memory that is left.
   options:
-    # vLLM takes the FP8 scheme from the checkpoint's config.
-    dtype: float16
     kv_cache_dtype: fp8
-    gpu_memory_utilization: 0.96
+    block_size: 32
   env:
     # ROCm's tuned kernels (AITER) are off by default.
     VLLM_ROCM_USE_AITER: 1
     HIP_FORCE_DEV_KERNARG: 1
-# What `tokenrig tune` tries, beside max_num_seqs and max_num_batched_tokens. Null leaves the choice to vLLM.
+# AMD's, which --tune-host applies. AMD also sets randomize_va_space: 0, which weakens the host's security.
+host:
+  cpu_governor: performance
+  disable_idle_state2: true
+  numa_balancing: false
+  nmi_watchdog: false
+  huge_pages: always
+  huge_pages_defrag: always
+# What `tokenrig tune` tries, beside max_num_seqs. Null leaves the choice to vLLM.
 tune:
   options:
+    max_num_batched_tokens: {low: 2048, high: 65536}
     attention_backend: [null, ROCM_AITER_FA, ROCM_AITER_UNIFIED_ATTN, TRITON_ATTN]
-    # PyTorch's FP8 products run on hipBLASLt, and TunableOp times its algorithms for each new shape.
-    linear_backend: [null, torch]
+    block_size: [16, 32]
   env:
     VLLM_ROCM_USE_AITER: [1, 0]
-    PYTORCH_TUNABLEOP_ENABLED: [null, 1]
-# Sequence limits are those that AMD reported for v4.1. No rate is given, since none was measured: the
-# warm-up finds one.
-offline:
-  engine:
-    options: {max_num_seqs: 2048, max_num_batched_tokens: 16384}
-server:
-  engine:
-    options: {max_num_seqs: 768, max_num_batched_tokens: 8192}
-interactive:
-  engine:
-    options: {max_num_seqs: 128, max_num_batched_tokens: 2048}
+benchmarks:
+  # Batch limits and clocks are those of AMD's v5.1 submission. The rates are an eighth of mi300x_x8's.
+  llama2-70b:
+    engine:
+      options: {dtype: float16, max_num_batched_tokens: 40960}
+    offline:
+      qps: 11.6
+      engine: {options: {max_num_seqs: 1792}}
+      host: {gpu_clock_mhz: 1400, soc_pstate: 1}
+    server:
+      qps: 9.4
+      engine: {options: {max_num_seqs: 650}}
+      host: {gpu_clock_mhz: 1300, soc_pstate: 1}
+    interactive:
+      qps: 3.3
+      engine: {options: {max_num_seqs: 600}}
+      host: {gpu_clock_mhz: 2000, soc_pstate: 0}

@@ -1,17 +1,16 @@
 format_version: 1
 extends: mi300x_x1
-description: >-
-  Llama-3.1-405B in FP16 across eight MI300X, on OpenORCA: a capacity test, and not MLPerf's 405B benchmark.
-  Checked against vLLM's options, but not yet run on them.
-model: checkpoints/llama3.1-405b-fp16
-# From `tokenrig plan --model llama3.1-405b --gpu mi300x --gpus 8 --dtype fp16`.
+description: Llama-3.1-405B FP8 across eight MI300X. It has not yet run on them.
+benchmark: llama3.1-405b
+model: checkpoints/llama3.1-405b-fp8
+dataset: long_context
+# From `tokenrig plan --benchmark llama3.1-405b --gpus 8`. No result is published for this GPU, so the warm-up finds
+# a rate.
 engine:
-  options:
-    tensor_parallel_size: 8
-    kv_cache_dtype: auto
+  options: {tensor_parallel_size: 8}
+offline:
+  engine: {options: {max_num_seqs: 484, max_num_batched_tokens: 16384}}
 server:
-  engine:
-    options: {max_num_seqs: 352, max_num_batched_tokens: 2048}
+  engine: {options: {max_num_seqs: 61, max_num_batched_tokens: 16384}}
 interactive:
-  engine:
-    options: {max_num_seqs: 16, max_num_batched_tokens: 512}
+  engine: {options: {max_num_seqs: 23, max_num_batched_tokens: 8192}}
