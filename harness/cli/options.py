@@ -35,6 +35,20 @@ Why = Annotated[bool, typer.Option("--why", help="Give every reason why the resu
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
 
 
+def _tune_host(context: typer.Context, wanted: bool) -> None:
+    if wanted:
+        from harness.preflight.host_tuner import tuning_host
+
+        context.with_resource(tuning_host())
+
+
+# Naming it as a parameter is all that a command has to do.
+TuneHost = Annotated[
+    bool,
+    typer.Option("--tune-host", callback=_tune_host, help="Apply the system's host section, and restore it after."),
+]
+
+
 def choices(system: str, assignments: list[str] | None, user_conf: Path | None = None, **flags: Any) -> "Choices":
     """`flags` are top-level settings such as benchmark, model, dataset, round, qps and samples; None is "not given"."""
     from harness.config.layers import Choices

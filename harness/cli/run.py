@@ -45,6 +45,7 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and show the settings; load nothing.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Split a few steps' time by kind of kernel.")] = False,
     why: options.Why = False,
+    _tune_host: options.TuneHost = False,
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from harness.base.schema import Strict
+from harness.config.host import HostSettings
 from harness.config.ranges import TuneSettings
 from harness.rules.benchmarks import DEFAULT_BENCHMARK, Rules, load_rules
 from harness.rules.rounds import DEFAULT_ROUND, Scenario
@@ -166,6 +167,7 @@ class Settings(Strict):
     warmup: WarmupSettings = WarmupSettings()
     timeouts: TimeoutSettings = TimeoutSettings()
     ceiling: CeilingSettings = CeilingSettings()
+    host: HostSettings = HostSettings()
     tune: TuneSettings = TuneSettings()
 
     @property

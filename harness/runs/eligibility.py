@@ -56,7 +56,7 @@ def facts_of(checkpoint: Checkpoint, benchmark: Benchmark) -> CheckpointFacts:
         eos_ids=list(checkpoint.eos_ids),
         shape={key: checkpoint.config.get(key) for key in _shape(benchmark)},
         has_tokenizer=checkpoint.has_tokenizer_of(benchmark),
-        other_calibration=other_calibration(manifest.calibration) if manifest else None,
+        other_calibration=other_calibration(manifest.calibration, benchmark) if manifest else None,
     )
 
 

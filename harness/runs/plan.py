@@ -16,8 +16,9 @@ from harness.engines.registry import engine_kind
 from harness.loadgen.spec import LoadgenSpec
 from harness.planning.gpu import load_gpu
 from harness.planning.shape import load_shape
-from harness.preflight.checks import check_inputs, check_machine
-from harness.preflight.host import check_disk
+from harness.preflight.checks import check_inputs, check_machine, gpu_folders, uses_gpus
+from harness.preflight.disk import check_disk
+from harness.preflight.host_tuner import ready_host
 from harness.replicas import placement
 from harness.replicas.messages import Cluster, ReplicaSpec
 from harness.rules.benchmarks import Benchmark, Rules
@@ -73,6 +74,12 @@ class RunPlan:
 
     def loadgen_spec(self, qps: float | None, time_scale: float = 1) -> LoadgenSpec:
         return build_spec(self.settings, self.rules, self.mode, self.qsl_size, qps, time_scale)
+
+    def ready_host(self) -> tuple[dict[str, str], list[Finding]]:
+        """This host's settings, once any --tune-host has applied the system's, and what is amiss with them."""
+        engine, is_local = self.replicas[0].engine, not self.settings.replicas.ray
+        folders = gpu_folders(engine, [replica.devices for replica in self.replicas if is_local])
+        return ready_host(self.settings.host.wanted, folders, advise=is_local and uses_gpus(engine))
 
     def describe_engine(self) -> dict[str, Any]:
         """As it will be asked for, with what the harness imposes."""
@@ -131,11 +138,14 @@ def _check_ceiling_settings(settings: Settings) -> None:
 
 def _doctors_advice(settings: Settings, inputs: Inputs, replicas: list[ReplicaSpec]) -> list[Finding]:
     """Unusable inputs are refused. The host only gets warnings: a misread sensor must never block a run."""
-    findings = check_inputs(settings, inputs.checkpoint, inputs.dataset)
+    engine, dataset = replicas[0].engine, None if settings.dataset == "synthetic" else inputs.dataset
+    findings = check_inputs(engine, inputs.checkpoint, dataset, settings.rules.benchmark)
     if has_errors(findings):
         raise InputError("\n".join(finding.message for finding in findings if finding.severity == "error"))
-    host = check_machine(settings, inputs.checkpoint, [replica.devices for replica in replicas]) + check_disk(Path())
-    return findings + [Finding.warning(finding.rule, finding.message) for finding in host]
+    host = check_disk(Path())
+    if not settings.replicas.ray:  # its GPUs may all be on other hosts
+        host += check_machine(engine, inputs.checkpoint, [replica.devices for replica in replicas])
+    return findings + [Finding.warning(each.rule, each.message) if each.severity == "error" else each for each in host]
 
 
 def _engine_spec(settings: Settings, benchmark: Benchmark, inputs: Inputs) -> EngineSpec:

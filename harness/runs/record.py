@@ -95,6 +95,8 @@ class RunRecord(BaseModel):
     dataset: DatasetRecord | None
     checkpoint: CheckpointRecord | None
     engines: list[dict[str, Any]] = Field(default_factory=list)
+    # The values that the keys of a system's `host` section really had, on the host that ran LoadGen.
+    host: dict[str, str] = Field(default_factory=dict)
     versions: dict[str, str]
 
     @property

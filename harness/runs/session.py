@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
+from harness.base.console import print_findings
 from harness.base.errors import InputError, TokenrigError
 from harness.base.findings import Finding
 from harness.config.settings import MAX_QPS, MIN_QPS
@@ -37,6 +38,7 @@ class Session:
 
     def __init__(self, view: RunView) -> None:
         self._view = view
+        self._told: set[Finding] = set()
         self._pool: ReplicaPool | None = None
         self._measured_samples_per_second: float | None = None
 
@@ -68,6 +70,10 @@ class Session:
         record.write(folder)
         trace = Trace()
         try:
+            host, untuned = plan.ready_host()
+            record = record.updated(host=host, findings=record.findings + untuned)
+            print_findings(self._view.console, [finding for finding in untuned if finding not in self._told])
+            self._told.update(untuned)
             pool = self._warm_pool(plan, workload, folder)
             if plan.mode != "performance" and not all(info.has_token_ids for info in pool.infos):
                 raise InputError(f"--mode {plan.mode} needs the answers' token ids, and the server gives none.")

@@ -35,7 +35,7 @@ def test_a_files_common_keys_outrank_the_sections_of_what_it_extends():
 
 def test_the_mi300x_systems_have_amds_settings():
     offline, server = (resolve(Choices("mi300x_x8"), scenario) for scenario in ("offline", "server"))
-    assert (offline.engine.options["max_num_seqs"], server.engine.options["max_num_seqs"]) == (2048, 768)
+    assert (offline.engine.options["max_num_seqs"], server.engine.options["max_num_seqs"]) == (1792, 650)
     assert offline.replicas.count == 8
     assert offline.engine.env["VLLM_ROCM_USE_AITER"] == "1"
 
