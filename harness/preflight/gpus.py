@@ -37,7 +37,9 @@ def visible_gpus(env: Mapping[str, str], root: Path) -> list[Gpu]:
     return _chosen(_nvidia_gpus(re.findall(r"MIG-[^,\s]+", listed or "")), listed)
 
 
-def check_gpus(gpus: Sequence[Gpu], devices: Sequence[int], weight_bytes_each: int, share: float, is_cap: bool) -> list[Finding]:
+def check_gpus(
+    gpus: Sequence[Gpu], devices: Sequence[int], weight_bytes_each: int, share: float, is_cap: bool
+) -> list[Finding]:
     """`devices` has a GPU once for each replica on it. A replica claims `share` of its memory, or at most that."""
     if max(devices) >= len(gpus):
         message = (
@@ -57,7 +59,9 @@ def check_gpus(gpus: Sequence[Gpu], devices: Sequence[int], weight_bytes_each: i
                 "engine.options.tensor_parallel_size; `tokenrig plan` shows what fits."
             )
             findings.append(Finding.error("gpu-memory", message))
-        elif (needed_bytes := (weight_bytes_each if is_cap else claim_bytes or weight_bytes_each) * replicas) > gpu.free_bytes:
+        elif (
+            needed_bytes := (weight_bytes_each if is_cap else claim_bytes or weight_bytes_each) * replicas
+        ) > gpu.free_bytes:
             message = (
                 f"GPU {device} ({gpu.name}) has {format_bytes(gpu.free_bytes)} free of "
                 f"{format_bytes(gpu.total_bytes)}, and the engine claims {format_bytes(needed_bytes)}. End what "
