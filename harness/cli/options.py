@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 System = Annotated[str, typer.Option("--system", metavar="NAME|FILE", help="A built-in system or a YAML file.")]
 Model = Annotated[str | None, typer.Option("--model", help="A Hugging Face folder or hub name.")]
 Dataset = Annotated[
-    str | None, typer.Option("--dataset", help="A pickle, Parquet, JSONL or CSV file; or openorca, sample, synthetic.")
+    str | None,
+    typer.Option("--dataset", help="A file; or the benchmark's own set by name, sample or synthetic."),
 ]
 Benchmark = Annotated[
     str | None,

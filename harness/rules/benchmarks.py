@@ -216,15 +216,6 @@ class Rules:
     round: Round
     benchmark: Benchmark
 
-    def __getattr__(self, name: str) -> Any:
-        """The attributes of the unsplit Round, until their users have moved."""
-        if name.startswith("_") or name in ("round", "benchmark"):
-            raise AttributeError(name)
-        benchmark = self.benchmark
-        moved = {"model": benchmark.name, "benchmarks": benchmark.folders}
-        moved |= {"sample_count": benchmark.sample_count, "limits": benchmark.limits}
-        return moved[name] if name in moved else getattr(self.round, name)
-
     def limits_for(self, scenario: Scenario) -> LatencyLimits | None:
         benchmark = self.benchmark
         if scenario != "offline" and scenario not in benchmark.limits:

@@ -5,15 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from harness.base.findings import Finding
-from harness.rules.benchmarks import Accuracy, AnswerLength
-from harness.rules.benchmarks import Target as Target
-from harness.rules.rounds import AccuracyReference
+from harness.rules.benchmarks import Accuracy, Target
 
 ACCURACY_FILE = "accuracy.txt"
-JUDGED_ROUGE = ("rouge1", "rouge2", "rougeL")
-JUDGED = (*JUDGED_ROUGE, "tokens_per_sample")
-
-_LENGTH_BAND = (0.9, 1.1)
 # As strict as the official checker, so that a file which it would not understand is not understood here.
 _FIGURE = re.compile(r"'(rouge\w+)':\s+'?(\d+(?:\.\d+)?)|'([\w-]+)':\s(\d+(?:\.\d+)?)", re.ASCII)
 _HASH = re.compile(r"^hash=(\w+)$", re.MULTILINE)
@@ -25,22 +19,10 @@ class AccuracyFile:
     hashes: list[str]
 
 
-def floor(reference: AccuracyReference, metric: str, target: Target) -> float:
-    return round(float(getattr(reference, metric)) * float(target) / 100, 9)
-
-
-def length_band(reference: AccuracyReference) -> tuple[float, float]:
-    low, high = (round(reference.tokens_per_sample * share, 9) for share in _LENGTH_BAND)
-    return low, high
-
-
 def missed_floors(
-    figures: Mapping[str, float], reference: Accuracy | AccuracyReference, target: Target, *, source: object, whose: str
+    figures: Mapping[str, float], reference: Accuracy, target: Target, *, source: object, whose: str
 ) -> list[Finding]:
     """Bounds are inclusive, and apply to the figures as printed. `whose` names the reference."""
-    if isinstance(reference, AccuracyReference):
-        length = AnswerLength(metric="tokens_per_sample", reference=reference.tokens_per_sample)
-        reference = Accuracy(scores=reference.model_dump(include=set(JUDGED_ROUGE)), length=length)
     findings = []
     for metric in reference.scores:
         least = reference.floor(metric, target)

@@ -1,9 +1,8 @@
-"""One round's rules for Llama-2-70B, read from `configs/rounds/`."""
+"""What a round fixes for all its benchmarks, read from `configs/rounds/`. Each benchmark names its rounds."""
 
 from functools import cache
 from typing import Literal
 
-from harness.base.errors import InputError
 from harness.base.files import read_yaml, shipped_file, shipped_names
 from harness.base.schema import Strict, validate
 
@@ -26,31 +25,13 @@ class LatencyLimits(Strict):
     tpot_ms: float
 
 
-class AccuracyReference(Strict):
-    rouge1: float
-    rouge2: float
-    rougeL: float
-    tokens_per_sample: float
-
-
 class Round(Strict):
     name: str
     seeds: Seeds
-    model: str
-    benchmarks: tuple[str, ...]
     layout: Literal["A", "B"]
     # What each result needs beside its measurements JSON.
     measurement_files: tuple[str, ...] = ("user.conf", "README.md")
     min_duration_ms: int
-    sample_count: int
-    max_new_tokens: int
-    limits: dict[Scenario, LatencyLimits]
-    accuracy: AccuracyReference
-
-    def limits_for(self, scenario: Scenario) -> LatencyLimits | None:
-        if scenario != "offline" and scenario not in self.limits:
-            raise InputError(f"Round {self.name} has no {scenario.title()} scenario. Choose a later --round.")
-        return self.limits.get(scenario)
 
 
 @cache
@@ -64,4 +45,4 @@ def all_rounds() -> list[Round]:
 
 
 def round_with_seeds(seeds: Seeds) -> Round | None:
-    return next((rules for rules in all_rounds() if rules.seeds == seeds), None)
+    return next((each for each in all_rounds() if each.seeds == seeds), None)

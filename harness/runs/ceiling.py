@@ -14,6 +14,7 @@ from harness.planning.gpu import gpu_called, load_gpu
 from harness.planning.layout import Layout
 from harness.planning.shape import Dtype, KvDtype, load_shape, shape_of
 from harness.planning.traffic import Traffic
+from harness.preflight.quantization import Quantization
 from harness.runs.observations import Ceiling
 from harness.runs.plan import RunPlan
 
@@ -52,7 +53,7 @@ def _layout(settings: Settings, checkpoint: Checkpoint | None, gpus: int, detail
     else:
         raise InputError("The model's shape is unknown; ceiling.model names one.")
     options = settings.engine.options
-    dtype = given.dtype or _weight_dtype(checkpoint and checkpoint.config.get("quantization_config"), options)
+    dtype = given.dtype or _weight_dtype(checkpoint and Quantization.of(checkpoint).config, options)
     kv_dtype: KvDtype = given.kv_dtype or ("fp8" if "fp8" in str(options.get("kv_cache_dtype")) else "fp16")
     return Layout(shape, gpu, dtype, kv_dtype, given.gpus_per_replica or gpus)
 

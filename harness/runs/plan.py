@@ -115,13 +115,16 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
             unchecked.append(str(error))
     inputs = gather_inputs(settings, rules.benchmark, dry_run=dry_run)
     engine = _engine_spec(settings, rules.benchmark, inputs)
-    facts = inputs.checkpoint and facts_of(inputs.checkpoint, rules.benchmark)
+    facts = facts_of(inputs.checkpoint, rules.benchmark) if inputs.checkpoint else None
     run_kind, bars = classify(settings, rules, inputs.dataset, facts)
     kind.import_module().effective_options(engine)
     bars += [Finding.warning("unchecked", f"Not checked: {text}") for text in unchecked + inputs.absent]
     replicas = _replicas(settings, engine)
     notes = (
-        inputs.notes + _notes(settings) + _shared_gpus(engine, replicas) + _doctors_advice(settings, inputs, replicas)
+        inputs.notes
+        + _notes(settings)
+        + _shared_gpus(engine, replicas)
+        + _doctors_advice(settings, rules.benchmark, inputs, replicas)
     )
     plan = RunPlan(settings, mode, rules, run_kind, inputs, replicas, bars, notes)
     plan.loadgen_spec(settings.qps, plan.time_scale)  # refuses a runaway size
@@ -136,10 +139,12 @@ def _check_ceiling_settings(settings: Settings) -> None:
         load_shape(settings.ceiling.model)
 
 
-def _doctors_advice(settings: Settings, inputs: Inputs, replicas: list[ReplicaSpec]) -> list[Finding]:
+def _doctors_advice(
+    settings: Settings, benchmark: Benchmark, inputs: Inputs, replicas: list[ReplicaSpec]
+) -> list[Finding]:
     """Unusable inputs are refused. The host only gets warnings: a misread sensor must never block a run."""
     engine, dataset = replicas[0].engine, None if settings.dataset == "synthetic" else inputs.dataset
-    findings = check_inputs(engine, inputs.checkpoint, dataset, settings.rules.benchmark)
+    findings = check_inputs(engine, inputs.checkpoint, dataset, benchmark)
     if has_errors(findings):
         raise InputError("\n".join(finding.message for finding in findings if finding.severity == "error"))
     host = check_disk(Path())
