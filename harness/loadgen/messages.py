@@ -45,6 +45,7 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
 class Progress(msgspec.Struct, tag=True, kw_only=True):
     elapsed_s: float = 0
     issued: int = 0
+    started: int = 0  # with a first token
     completed: int = 0
     output_tokens: int = 0
     ttft_over_limit: int = 0

@@ -131,6 +131,7 @@ class Sut:
             self._complete(mlperf_loadgen.QuerySamplesComplete, [(event.id, event.tokens) for event in answers])
 
         progress, spec = self._progress, self._config.spec
+        progress.started += len(first_tokens)
         for first in first_tokens:
             sample = self._open[first.id][1]
             sample.first_token_s, sample.replica_s, sample.prefill_s = now_s, first.replica_s, first.prefill_s
