@@ -132,7 +132,7 @@ def _require_scorable(dataset: Dataset, benchmark: Benchmark, kind: str) -> None
             raise InputError(f"{dataset.name}, row {row}: {columns.metric} is {metric!r:.40}, and none of {known}.")
     if scorer_of(benchmark).needs_punkt and kind == "full" and not sentences.punkt():
         raise InputError(
-            f"The scores of {benchmark.name} depend on NLTK's sentence data, which is not installed. "
+            f"The scores of {benchmark.name} depend on NLTK's sentence data, which is missing or unreadable. "
             f"To get it, {sentences.SET_UP}."
         )
 

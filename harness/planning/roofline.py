@@ -59,9 +59,9 @@ def prompts_per_s(cost: StepCost, traffic: Traffic, ttft_p99_ms: float) -> float
     mean_s = (cost.step_s(2 * _FULL_STEP, 0) - cost.step_s(_FULL_STEP, 0)) / _FULL_STEP * mean_tokens
     mean_s += traffic.mean_prompt_pairs * cost.attention_ns_per_pair / 1e9
     variance = mean_s**2 * max(2 * traffic.mean_prompt_pairs / mean_tokens**2 - 1, 0)
-    if (slack_s := ttft_p99_ms / 1e3 - idle_s - mean_s) <= 0:
+    slack_s, tail = ttft_p99_ms / 1e3 - idle_s - mean_s, math.log(0.5 / 0.01)
+    if slack_s <= math.sqrt(2 * variance * tail):
         return 0
-    tail = math.log(0.5 / 0.01)
     decay = 2 * tail / (slack_s + math.sqrt(max(slack_s**2 - 2 * variance * tail, 0)))
     return decay / math.expm1(min(decay * mean_s + decay**2 * variance / 2, 100))
 
