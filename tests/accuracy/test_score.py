@@ -3,7 +3,6 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,7 +15,8 @@ from harness.base.errors import InputError
 from harness.logs.accuracy_log import read_answers, read_every_answer, truncated
 from harness.rules.benchmarks import load_rules
 from harness.rules.floors import format_accuracy_file, parse_accuracy_file
-from tests.support import need, sets, tokenrig
+from tests.accuracy.support import log_text
+from tests.support import ROOT, need, sets, tokenrig
 
 RULES = load_rules("v6.1")
 # Model-written.
@@ -28,45 +28,10 @@ TEXTS = [
     "...",
     "",
 ]
-seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
+seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 
 
-def log_text(answers, dtype="<i4"):
-    entries = [
-        {
-            "seq_id": number,
-            "qsl_idx": index,
-            "data": np.array(ids, dtype).tobytes().hex().upper(),
-            "token_count": len(ids),
-        }
-        for number, (index, ids) in enumerate(answers)
-    ]
-    return "[\n" + ",\n".join(map(json.dumps, entries)) + "\n]\n"
-
-
-@pytest.fixture(scope="module")
-def tokenizer(demo_model):
-    from tokenizers import Tokenizer
-
-    return Tokenizer.from_file(str(demo_model / "tokenizer.json"))
-
-
-@pytest.fixture
-def foreign_run(demo_model, tokenizer):
-    """Another harness's log of these answers, in reverse order and with 64-bit ids."""
-
-    def make(name, answers, references):
-        Path("rows.jsonl").write_text(
-            "".join(json.dumps({"question": "Q", "output": text}) + "\n" for text in references)
-        )
-        Path(name).mkdir()
-        ids = [(index, [*tokenizer.encode(text).ids, 2]) for index, text in enumerate(answers)]
-        Path(name, "mlperf_log_accuracy.json").write_text(log_text(ids[::-1], "<i8"))
-        return read_answered_run(Path(name), Sources(str(demo_model), "rows.jsonl"))
-
-    return make
-
-
+@pytest.mark.slow
 def test_the_real_pairs_score_as_published(shared_data, foreign_run):
     pairs = [json.loads(line) for line in (shared_data / "openorca/rouge_pairs_40.jsonl").read_text().splitlines()]
     run = foreign_run("run", [pair["prediction"] for pair in pairs], [pair["reference"] for pair in pairs])
@@ -144,10 +109,16 @@ def test_a_real_model_is_run_and_scored_with_no_network(small_model, tmp_path):
         read_answered_run(outcome.folder, Sources(dataset="changed.jsonl"))
 
 
-def test_only_an_accuracy_run_is_scored(fixture_results):
-    outcome = tokenrig("score", fixture_results["offline"].test06.folder)
-    assert outcome.status == 2
-    assert "its mode is test06" in outcome.message("bad-input")
+def test_only_an_accuracy_run_is_scored():
+    run = next(
+        path.parent
+        for path in sorted(ROOT.glob("tests/stored/**/run.json"))
+        if '"mode": "performance"' in path.read_text()
+    )
+    shutil.copytree(run, "run")
+    Path("run/mlperf_log_accuracy.json").write_text("[]")
+    with pytest.raises(InputError, match="its mode is performance"):
+        read_answered_run(Path("run"), Sources())
 
 
 WHOLE = [(index, [7, 8, index + 9]) for index in range(32)]

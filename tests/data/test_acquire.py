@@ -16,10 +16,11 @@ from harness.base.errors import Fault, InputError
 from harness.data import download as downloading
 from harness.data import openorca
 from harness.data.conversion import calibration_rows, identify, store
-from harness.data.dataset import is_copy_of, read_dataset
+from harness.data.dataset import is_copy_of
 from harness.data.download import download
 from harness.data.rebuild import rebuild
 from harness.rules.benchmarks import load_benchmark
+from tests.data.support import read_dataset
 from tests.support import need, tokenrig
 
 CONTENT = random.Random(0).randbytes(300_000)
@@ -119,6 +120,7 @@ def test_any_pickle_of_the_real_calibration_rows_is_downloaded_verified_and_conv
     assert not Path("data/openorca.parquet").exists()
 
 
+@pytest.mark.slow
 def test_a_copy_is_known_by_its_rows_and_nothing_is_overwritten(calibration_file):
     frame = pandas.read_pickle(calibration_file)
     frame.to_csv("copy.csv", sep=";", index=False, encoding="utf-8-sig")
@@ -197,6 +199,7 @@ def source(monkeypatch):
     return frame
 
 
+@pytest.mark.slow
 def test_a_rebuild_draws_what_pandas_would(source):
     outcome = tokenrig("data", "--rebuild", "--source", "orca [1].parquet", "--model", ".", "--samples", 40)
     assert (outcome.status, outcome.rules()) == (1, {"not-official"})
@@ -210,6 +213,7 @@ def test_a_rebuild_draws_what_pandas_would(source):
     assert sorted(path.suffix for path in Path("data").iterdir()) == ["", ".parquet", ".parquet"]
 
 
+@pytest.mark.slow
 def test_a_rebuild_is_official_only_if_every_mark_fits(source):
     tokenizer = openorca.Llama2Tokenizer("tokenizer.model")
     with pytest.raises(InputError, match="30 of cot"):

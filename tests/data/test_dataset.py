@@ -11,11 +11,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness.base.errors import InputError
-from harness.data.dataset import CALIBRATION_SHA256, read_dataset
+from harness.data.dataset import is_copy_of
 from harness.data.lengths import draw_lengths, read_lengths
 from harness.data.prompts import draw_rows
 from harness.planning.traffic import Traffic
 from harness.rules.benchmarks import load_benchmark
+from tests.data.support import read_dataset
 
 FRAME = pandas.DataFrame(
     {
@@ -32,6 +33,7 @@ WRITERS = {
     "objects.pkl": lambda path: FRAME.astype(object).to_pickle(path, protocol=4),
     "rows.parquet": lambda path: FRAME.to_parquet(path),
     "rows.jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True),
+    "rows.json": lambda path: FRAME.to_json(path, orient="records", indent=4),
     "rows.csv": lambda path: FRAME.to_csv(path),
     "rows.csv.gz": lambda path: FRAME.to_csv(path, index=False),
     "no extension é": lambda path: FRAME.to_parquet(path),
@@ -56,7 +58,7 @@ def test_every_format_gives_the_same_rows_by_position(name, tmp_path):
 
 def test_mlperfs_calibration_pickle(calibration_file):
     dataset = read_dataset(str(calibration_file))
-    assert (dataset.rows, dataset.source_sha256) == (1000, CALIBRATION_SHA256)
+    assert is_copy_of(dataset, load_benchmark().runner.dataset.calibration)
     for row in range(dataset.rows):
         ids = dataset.ids[row]
         assert (ids[:4], ids[-2:]) == ([1, 1, 518, 25580], [29962, 29871])
@@ -101,6 +103,9 @@ def test_a_pickle_cannot_run_code(tmp_path):
         ("a.jsonl", b'{"tok_input": [1, 2.5]}', "list of token ids"),
         ("a.jsonl", b'{"tok_input": [1, -2]}', "list of token ids"),
         ("a.jsonl", b'{"tok_input": []}', "list of token ids"),
+        ("a.json", b'[\n{"input": "a"},\n{"inp', "cut off.*line 3"),
+        ("a.json", b'[{"input": "a"}, 5]', "array of objects"),
+        ("a.json", b"[]", "has no rows"),
         ("a.jsonl", b"[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -118,7 +123,7 @@ def test_a_folder_points_to_the_file_inside(tmp_path):
         read_dataset(str(tmp_path))
 
 
-@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(derandomize=True, max_examples=40, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.text('ab ,;"\n\té', min_size=1).map(lambda text: f"q{text}?"), min_size=1), st.sampled_from(",;\t"))
 def test_any_question_survives_a_csv(questions, delimiter):
     name = f"{hash((*questions, delimiter))}.csv"

@@ -14,7 +14,7 @@ import pytest
 
 from harness.base.errors import InputError
 from harness.data import tables
-from harness.data.dataset import read_dataset
+from tests.data.support import read_dataset
 from tests.support import COMMAND
 
 DRY_RUN = ["run", "offline", "--system", "instant", "--dry-run"]
@@ -61,6 +61,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_file_beyond_a_limit_is_refused(name):
     flag, write, cause = CASES[name]
