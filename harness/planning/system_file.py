@@ -1,5 +1,6 @@
 """Write a plan as a system file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ def system_settings(plan: MachinePlan, gpu: str, benchmark: str | None = None, *
     return settings
 
 
-def write_system(settings: dict[str, Any], out: Path) -> Path:
+def write_system(settings: dict[str, Any], out: Path, comments: Sequence[str] = ()) -> Path:
     """`out` is a YAML file, or a folder for system.yaml."""
     out = out.expanduser()
     path = out if out.suffix.lower() in (".yaml", ".yml") else out / "system.yaml"
@@ -56,7 +57,8 @@ def write_system(settings: dict[str, Any], out: Path) -> Path:
         raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}. Choose another --out.") from None
     if path.exists():
         raise InputError(f"{path} exists, and is never overwritten. Choose another --out.")
-    write_text(path, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=120))
+    text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=120)
+    write_text(path, text + "".join(f"# {line}\n" for line in comments))
     return path
 
 
