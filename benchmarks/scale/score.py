@@ -18,7 +18,8 @@ import pandas
 from tokenizers import Tokenizer
 
 from harness.data.checkpoint import find_checkpoint
-from harness.data.lengths import openorca_lengths
+from harness.data.lengths import draw_lengths
+from harness.rules.benchmarks import load_benchmark
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SIZES = (24_576, 245_760)
@@ -40,7 +41,7 @@ def write_run(folder: Path, tokenizer: Tokenizer, samples: int) -> None:
 
     references = []
     with (folder / "mlperf_log_accuracy.json").open("w") as log:
-        for index, length in enumerate(openorca_lengths(samples).answer_tokens.tolist()):
+        for index, length in enumerate(draw_lengths(load_benchmark(), samples).answer_tokens.tolist()):
             entry = {"qsl_idx": index, "data": text_ids(length).tobytes().hex().upper(), "token_count": length}
             log.write(f"{',' if index else '['}\n{json.dumps(entry)}")
             references.append(tokenizer.decode(text_ids(round(length * REFERENCE_SHARE)).tolist()))

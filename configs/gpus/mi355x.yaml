@@ -8,6 +8,6 @@ fp8_tflops: 5033
 fp4_tflops: 10066
 link_gb_s: 538
 topology: mesh
-base_system: mi300x_x1
+base_system: mi355x_x8
 # Fitted by benchmarks/planning/accuracy.py to AMD's v6.1 results on this GPU, in MXFP4. None checks them in FP8.
 efficiency: {compute: 0.39, overlap: 1, overhead_us_per_layer: 130}

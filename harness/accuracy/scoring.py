@@ -1,7 +1,7 @@
 """Score an accuracy run against its benchmark's reference, or against a baseline run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import get_args
@@ -178,9 +178,12 @@ def _example(
     base: RowScores | None,
 ) -> Example:
     metric = next(name for name in judged if not np.isnan(ours.points[name][index]))
-    score, before = (each and round(float(each.points[metric][index]), 2) for each in (ours, base))
-    texts = run.answers[index], run.references[index]
-    return Example(run.rows[index], metric, score or 0.0, *texts, before, baseline.answers[index] if baseline else None)
+    score = round(float(ours.points[metric][index]), 2)
+    example = Example(run.rows[index], metric, score, run.answers[index], run.references[index])
+    if baseline is None or base is None:
+        return example
+    before = round(float(base.points[metric][index]), 2)
+    return replace(example, baseline_score=before, baseline_answer=baseline.answers[index])
 
 
 def _margin(

@@ -23,9 +23,6 @@ class TargetName(StrEnum):
     low = "99"
 
 
-Target = Annotated[TargetName, typer.Option(help="The percentage of the reference's ROUGE to reach.")]
-
-
 def score(
     folder: Annotated[Path | None, typer.Argument(metavar="RUN", help="An accuracy run's folder, or its log.")] = None,
     baseline: Annotated[
@@ -49,6 +46,7 @@ def score(
     round_name: options.Round = None,
     assignments: options.Set = None,
     out: options.Out = None,
+    _tune_host: options.TuneHost = False,
     why: options.Why = False,
     as_json: options.Json = False,
 ) -> None:

@@ -14,7 +14,7 @@ from harness.base.errors import InputError, first_line
 from harness.base.files import MAX_JSON_BYTES, read_bytes, read_yaml, shipped_file
 from harness.base.files import read_json_object as read_json_object
 from harness.data.manifest import MANIFEST_FILE
-from harness.rules.benchmarks import Benchmark, load_benchmark
+from harness.rules.benchmarks import Benchmark
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HUB_FILES = ["*.json", "*.safetensors", "*.model", "*.txt", "*.jinja"]
@@ -53,10 +53,6 @@ class Checkpoint:
         if ids is None:
             ids = self.config.get("eos_token_id")
         return (ids,) if isinstance(ids, int) else tuple(ids or ())
-
-    @property
-    def has_llama2_tokenizer(self) -> bool:  # SHIM
-        return self.has_tokenizer_of(load_benchmark())
 
     def has_tokenizer_of(self, benchmark: Benchmark) -> bool:
         """Whether the ids in the benchmark's dataset mean to this model what they mean to the benchmark's."""

@@ -95,8 +95,9 @@ def store(
 
 def already_stored(folder: Path, name: str, benchmark: Benchmark) -> Stored | None:
     path = folder / stored_name(name, benchmark)
-    dataset = read_copy_of(official_files(benchmark)[name], path, benchmark)
-    return dataset and Stored(path, dataset.rows, name, "it was verified when stored, and its rows are unchanged")
+    if (dataset := read_copy_of(official_files(benchmark)[name], path, benchmark)) is None:
+        return None
+    return Stored(path, dataset.rows, name, "it was verified when stored, and its rows are unchanged")
 
 
 def read_copy_of(file: DataFile, path: Path, benchmark: Benchmark) -> Dataset | None:

@@ -18,15 +18,9 @@ from harness.base.files import decode_text, read_bytes
 from harness.data import tables
 from harness.data.tables import MAX_DATASET_BYTES
 from harness.data.token_rows import TokenRows
-from harness.rules.benchmarks import Benchmark, Columns, DataFile, OfficialDataset, all_benchmarks, load_benchmark
+from harness.rules.benchmarks import Benchmark, Columns, DataFile, OfficialDataset, all_benchmarks
 
-OFFICIAL_SHA256 = "b64e66e54b6267f79eb4f9ccec52d466bab3ac94747ed258c3b0f337ed166fab"  # SHIM
 CALIBRATION_SHA256 = "8d3333d7d2e84ad6f74efa1e954281160827d7833709f510baab7e2193a8dc4a"  # SHIM
-NAMED_FILES = {  # SHIM
-    "sample": Path(__file__).with_name("sample.jsonl"),
-    "openorca": Path("data/openorca.parquet"),
-    "calibration": Path("data/calibration.parquet"),
-}
 DATA_FOLDER = Path("data")
 # Parquet metadata by which a converted copy keeps the identity of its source, while its rows are unchanged.
 METADATA_KEYS = {name: f"tokenrig.{name}".encode() for name in ("source_sha256", "source_md5", "content_sha256")}
@@ -50,10 +44,6 @@ class Dataset:
     references: list[str] | None = None
     # What scores each row, for a benchmark whose rows differ in that.
     metrics: list[str] | None = None
-
-    @property
-    def llama2_ids(self) -> TokenRows | None:  # SHIM
-        return self.ids
 
     @cached_property
     def content_sha256(self) -> str:
@@ -109,8 +99,7 @@ def named_file(name: str, benchmark: Benchmark) -> Path | None:
     return None
 
 
-def read_dataset(name: str, benchmark: Benchmark | None = None) -> Dataset:
-    benchmark = benchmark or load_benchmark()  # SHIM
+def read_dataset(name: str, benchmark: Benchmark) -> Dataset:
     named = named_file(name, benchmark)
     path = named or Path(name).expanduser()
     if path.is_dir():

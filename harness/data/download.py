@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import requests
-from requests.adapters import HTTPAdapter, Retry
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
 
 import harness
 from harness.base.errors import Fault, InputError, WriteFault, first_line

@@ -33,7 +33,8 @@ def draw_lengths(benchmark: Benchmark, rows: int) -> LengthTable:
 
     def spread(tokens: tuple[int, ...], count: int) -> Lengths:
         at_each_quantile = np.broadcast_to(tokens, len(lengths.quantiles))
-        return np.rint(np.interp((np.arange(count) + 0.5) / count, lengths.quantiles, at_each_quantile)).astype(int)
+        drawn = np.interp((np.arange(count) + 0.5) / count, lengths.quantiles, at_each_quantile)
+        return np.array(np.rint(drawn), dtype=np.int64)
 
     order = rng.permutation(rows)
     shares = zip(lengths.answer_tokens, np.array_split(order, len(lengths.answer_tokens)), strict=True)

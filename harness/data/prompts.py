@@ -15,10 +15,7 @@ from harness.data.dataset import Dataset
 from harness.data.lengths import LengthTable
 from harness.data.tables import MAX_DATASET_BYTES
 from harness.data.token_rows import TOKEN_DTYPE, TokenRows
-from harness.rules.benchmarks import Benchmark, all_benchmarks, load_benchmark
-
-LLAMA2_VOCAB_SIZE = 32000  # SHIM
-LLAMA2_EOS_ID = 2  # SHIM
+from harness.rules.benchmarks import Benchmark, all_benchmarks
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +32,8 @@ def draw_rows(rows: int, samples: int) -> NDArray[np.int64]:
     return np.array(np.concatenate([np.tile(np.arange(rows), copies), spread]), dtype=np.int64)
 
 
-def synthetic_dataset(lengths: LengthTable, benchmark: Benchmark | int, vocab_size: int | None = None) -> Dataset:
+def synthetic_dataset(lengths: LengthTable, benchmark: Benchmark, vocab_size: int | None = None) -> Dataset:
     """Random prompts of the table's lengths. `vocab_size` is that of the model which gets them."""
-    if isinstance(benchmark, int):  # SHIM
-        benchmark, vocab_size = load_benchmark(), benchmark
     first, end = benchmark.runner.vocabulary.plain_ids
     total = int(lengths.prompt_tokens.sum())
     if total * TOKEN_DTYPE.itemsize > MAX_DATASET_BYTES:
@@ -52,14 +47,9 @@ def synthetic_dataset(lengths: LengthTable, benchmark: Benchmark | int, vocab_si
 
 @lru_cache(maxsize=2)
 def prompts_for(
-    dataset: Dataset,
-    checkpoint: Checkpoint | None,
-    trust_remote_code: bool = False,
-    *,
-    benchmark: Benchmark | None = None,
+    dataset: Dataset, checkpoint: Checkpoint | None, trust_remote_code: bool = False, *, benchmark: Benchmark
 ) -> Prompts:
     """`checkpoint` is None where there is no tokenizer: a simulation, a rehearsal or a remote model."""
-    benchmark = benchmark or load_benchmark()  # SHIM
     runner = benchmark.runner
     if dataset.ids is not None:
         if checkpoint is None or checkpoint.has_tokenizer_of(benchmark):

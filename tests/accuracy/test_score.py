@@ -16,7 +16,7 @@ from harness.logs.accuracy_log import read_answers, read_every_answer, truncated
 from harness.rules.benchmarks import load_rules
 from harness.rules.floors import format_accuracy_file, parse_accuracy_file
 from tests.accuracy.support import log_text
-from tests.support import ROOT, need, sets, tokenrig
+from tests.support import need, sets, tokenrig
 
 RULES = load_rules("v6.1")
 # Model-written.
@@ -109,16 +109,10 @@ def test_a_real_model_is_run_and_scored_with_no_network(small_model, tmp_path):
         read_answered_run(outcome.folder, Sources(dataset="changed.jsonl"))
 
 
-def test_only_an_accuracy_run_is_scored():
-    run = next(
-        path.parent
-        for path in sorted(ROOT.glob("tests/stored/**/run.json"))
-        if '"mode": "performance"' in path.read_text()
-    )
-    shutil.copytree(run, "run")
-    Path("run/mlperf_log_accuracy.json").write_text("[]")
-    with pytest.raises(InputError, match="its mode is performance"):
-        read_answered_run(Path("run"), Sources())
+@pytest.mark.slow
+def test_only_an_accuracy_run_is_scored(fixture_results):
+    with pytest.raises(InputError, match="its mode is test06"):
+        read_answered_run(fixture_results["offline"].test06.folder, Sources())
 
 
 WHOLE = [(index, [7, 8, index + 9]) for index in range(32)]

@@ -5,6 +5,7 @@ import json
 import pickle
 import resource
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,12 @@ from tests.data.support import read_dataset
 from tests.support import COMMAND
 
 DRY_RUN = ["run", "offline", "--system", "instant", "--dry-run"]
+# Unpacking as far as the real limit takes seconds.
+LOWER_LIMIT = [
+    sys.executable,
+    "-c",
+    "import harness.data.tables as t; t.MAX_DATASET_BYTES = 1 << 26; from harness.cli.main import main; main()",
+]
 
 
 def capped():
@@ -51,8 +58,8 @@ def aliases(name):
 
 CASES = {
     "large.csv": ("--dataset", lambda name: sparse(name, 1 << 40), "larger than 2,048 MiB"),
-    "bomb.csv.gz": ("--dataset", gzip_bomb, "unpacks to over 2 GiB"),
-    "repeats.parquet": ("--dataset", repeated_text, "unpacks to over 2 GiB"),
+    "bomb.csv.gz": ("--dataset", gzip_bomb, "unpacks to over"),
+    "repeats.parquet": ("--dataset", repeated_text, "unpacks to over"),
     "rows.parquet": ("--dataset", many_rows, "over 2,000,000 rows"),
     "lines.csv": ("--dataset", lambda name: Path(name).write_bytes(b"question\n" + b"q\n" * 21_000_000), "lines"),
     "aliases.yaml": ("--system", aliases, "100,000 values"),
@@ -67,7 +74,8 @@ def test_a_file_beyond_a_limit_is_refused(name):
     flag, write, cause = CASES[name]
     write(name)
 
-    process = subprocess.run([*COMMAND, *DRY_RUN, flag, name, "--json"], capture_output=True, preexec_fn=capped)
+    command = LOWER_LIMIT if "unpacks" in cause else COMMAND
+    process = subprocess.run([*command, *DRY_RUN, flag, name, "--json"], capture_output=True, preexec_fn=capped)
 
     (finding,) = json.loads(process.stdout)["findings"]
     assert process.returncode == 2

@@ -294,13 +294,27 @@ def test_a_written_system_has_its_gpus_settings_and_weights_in_the_planned_forma
     [
         ("mi325x_x8", "llama2-70b", "mi325x", "fp8"),
         ("h100_x8", "llama2-70b", "h100", "fp8"),
-        ("mi300x_x8_405b", "llama3.1-405b", "mi300x", "fp16"),
+        ("mi300x_x8_405b", "llama3.1-405b", "mi300x", "fp8"),
+        ("mi355x_x8", "llama2-70b", "mi355x", "mxfp4"),
     ],
 )
 def test_the_planned_systems_have_the_best_layout_and_say_that_they_were_not_run(system, model, gpu, dtype):
-    run, best = prepare(resolve(Choices(system), "offline"), dry_run=True), plan(model, gpu, 8, dtype).chosen
+    run, best = (
+        prepare(resolve(Choices(system), "offline"), dry_run=True),
+        plan(model, gpu, 8, dtype, plan_accuracy.traffic_of(model)).chosen,
+    )
     assert (len(run.replicas), len(run.replicas[0].devices)) == (best.replicas, best.layout.tensor_parallel)
     assert "not yet run" in run.settings.description
+
+
+@pytest.mark.parametrize("gpu", shipped_names("gpus"))
+def test_a_written_system_takes_its_rates_from_the_plan_and_not_from_its_base(gpu):
+    planned = system_settings(plan(gpu=gpu, gpus=4, dtype="int4"), gpu, simulated=False)
+    path = write_system(planned, Path("out"))
+    for scenario in ("offline", "server", "interactive"):
+        written = resolve(Choices(str(path)), scenario)
+        assert written.qps == planned[scenario]["qps"]
+        assert written.engine.options.items() >= planned[scenario]["engine"]["options"].items()
 
 
 def test_planning_imports_nothing_heavy():
