@@ -1,6 +1,9 @@
 """The options that commands share, and how one command suggests the next."""
 
+import functools
+import inspect
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,16 +16,11 @@ if TYPE_CHECKING:
 System = Annotated[str, typer.Option("--system", metavar="NAME|FILE", help="A built-in system or a YAML file.")]
 Model = Annotated[str | None, typer.Option("--model", help="A Hugging Face folder or hub name.")]
 Dataset = Annotated[
-    str | None,
-    typer.Option("--dataset", help="A file; or the benchmark's own set by name, sample or synthetic."),
+    str | None, typer.Option("--dataset", help="A file; or the benchmark's own set by name, sample or synthetic.")
 ]
 Benchmark = Annotated[
     str | None,
-    typer.Option(
-        "--benchmark",
-        metavar="NAME|FILE",
-        help="llama2-70b, llama3.1-8b, llama3.1-405b or a YAML file. By default the system's, or the first.",
-    ),
+    typer.Option("--benchmark", metavar="NAME|FILE", help="llama2-70b, llama3.1-8b, llama3.1-405b or a YAML file."),
 ]
 Round = Annotated[
     str | None, typer.Option("--round", help="Whose seeds and rules apply. By default the benchmark's latest.")
@@ -55,6 +53,32 @@ def choices(system: str, assignments: list[str] | None, user_conf: Path | None =
     from harness.config.layers import Choices
 
     return Choices(system, user_conf, tuple(assignments or ()), flags)
+
+
+def _chosen(
+    system: System = "demo",
+    benchmark: Benchmark = None,
+    model: Model = None,
+    dataset: Dataset = None,
+    user_conf: UserConf = None,
+    round_name: Round = None,
+    assignments: Set = None,
+) -> "Choices":
+    return choices(system, assignments, user_conf, benchmark=benchmark, model=model, dataset=dataset, round=round_name)
+
+
+def with_choices(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that choose a system and its inputs, gathered in its first parameter."""
+    shared, (_, *own) = inspect.signature(_chosen).parameters, inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def gathering(**values: Any) -> None:
+        command(_chosen(**{name: values.pop(name) for name in shared}), **values)
+
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
+    gathering.__annotations__ = {each.name: each.annotation for each in parameters}
+    gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return gathering
 
 
 def repeated(choices: "Choices") -> list[str]:

@@ -30,18 +30,13 @@ class ModeName(StrEnum):
     test06 = "test06"
 
 
+@options.with_choices
 def run(
+    choices: "Choices",
     scenario: Annotated[ScenarioName, typer.Argument(case_sensitive=False)],
-    system: options.System = "demo",
-    benchmark: options.Benchmark = None,
-    model: options.Model = None,
-    dataset: options.Dataset = None,
     mode: Annotated[ModeName, typer.Option(case_sensitive=False)] = ModeName.performance,
     qps: Annotated[float | None, typer.Option(help="Target rate. By default the system file's, or measured.")] = None,
     samples: Annotated[int | None, typer.Option(help="Run a trial of exactly this many queries.")] = None,
-    user_conf: options.UserConf = None,
-    round_name: options.Round = None,
-    assignments: options.Set = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and show the settings; load nothing.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Split a few steps' time by kind of kernel.")] = False,
     why: options.Why = False,
@@ -57,8 +52,7 @@ def run(
     from harness.runs.session import Session
     from harness.runs.summary import print_plan, print_record
 
-    flags = {"model": model, "dataset": dataset, "round": round_name, "qps": qps, "samples": samples}
-    choices = options.choices(system, assignments, user_conf, **flags, benchmark=benchmark, profile=profile or None)
+    choices = choices.plus(qps=qps, samples=samples, profile=profile or None)
     plan = prepare(resolve(choices, scenario.value), mode.value, dry_run=dry_run)
     if dry_run:
         _show_plan(plan, as_json)
@@ -100,11 +94,10 @@ def _show_plan(plan: "RunPlan", as_json: bool) -> None:
 
     from harness.runs.progress import describe_length
     from harness.runs.record import without_secrets
-    from harness.runs.session import describe_loadgen
     from harness.runs.summary import print_plan
 
     settings = plan.settings
-    details = {"loadgen": describe_loadgen(plan, settings.qps), "engine": without_secrets(plan.describe_engine())}
+    details = {"loadgen": plan.describe_loadgen(settings.qps), "engine": without_secrets(plan.describe_engine())}
 
     def show(console: Console) -> None:
         print_plan(console, plan, why=True)

@@ -1,9 +1,10 @@
 """Resolve settings. Lowest precedence first: scenario file, system file, user.conf, flags."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from harness.base.errors import InputError, suggest
 from harness.base.files import SHIPPED, parse_yaml, read_yaml, shipped_file, shipped_names
@@ -28,6 +29,10 @@ class Choices:
     assignments: Sequence[str] = ()
     flags: Mapping[str, Any] = field(default_factory=dict)
 
+    def plus(self, **flags: Any) -> Self:
+        """`flags` are top-level settings such as qps and samples; None is "not given"."""
+        return replace(self, flags={**self.flags, **flags})
+
 
 @dataclass(frozen=True)
 class _Layer:
@@ -39,10 +44,9 @@ def resolve(choices: Choices, scenario: Scenario) -> Settings:
     name, files = _system_files(choices.system)
     settings = _resolve(choices, name, files, scenario)
     # A slip in another scenario's section would otherwise show only when that scenario's turn came.
-    rules_flags = {"benchmark": settings.benchmark, "round": settings.round}
     for other in _SCENARIOS:
         if other != scenario and any(other in file.values for file in files):
-            _resolve(Choices(assignments=choices.assignments, flags=rules_flags), name, files, other)
+            _resolve(replace(choices, user_conf=None), name, files, other)
     return settings
 
 
@@ -121,10 +125,7 @@ def _for_benchmark(file: _Layer, benchmark: Benchmark) -> list[_Layer]:
 
 
 def _merged(layers: list[_Layer]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for layer in layers:
-        values = merge(values, layer.values)
-    return values
+    return reduce(merge, (layer.values for layer in layers), {})
 
 
 def _sets(values: Any, dotted_key: str) -> bool:

@@ -6,7 +6,6 @@ setting, a confirmation of a fixed value, or an error.
 
 import math
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.errors import InputError, suggest
@@ -30,18 +29,11 @@ _LINE = re.compile(r"(?P<model>[^\s=]+)\.(?P<scenario>[^\s.=]+)\.(?P<key>[^\s.=]
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
-@dataclass(frozen=True)
-class _Entry:
-    line: int
-    key: str
-    value: int | float
-    precedence: int
-
-
 def read_user_conf(path: Path, scenario: Scenario, rules: Rules) -> list[tuple[int, str, int | float]]:
     """The settings that the file gives for this scenario: line number, dotted key and value."""
     fixed, benchmark = _fixed_values(rules), rules.benchmark
-    entries: dict[tuple[str, int], _Entry] = {}
+    # Each line and value, by precedence and key.
+    entries: dict[tuple[int, str], tuple[int, int | float]] = {}
     other_models, names_this_one = set(), False
     content = read_text(path)
     if not content.strip():
@@ -71,25 +63,24 @@ def read_user_conf(path: Path, scenario: Scenario, rules: Rules) -> list[tuple[i
             hint = suggest(key, [*_SETTINGS, *fixed]) or f" Supported: {', '.join(_SETTINGS)}."
             raise InputError(f"{where}: unknown or unsupported key {match['key']}.{hint}")
         value = _number(match["value"], f"{where}: {key}")
-        precedence = _precedence(model, scenario_name, scenario)
-        if precedence is not None:
-            earlier = entries.setdefault((key, precedence), _Entry(line, key, value, precedence))
-            if earlier.value != value:
-                raise InputError(f"{where}: {key} is {value} here but {earlier.value} on line {earlier.line}.")
+        if (precedence := _precedence(model, scenario_name, scenario)) is not None:
+            earlier_line, earlier = entries.setdefault((precedence, key), (line, value))
+            if earlier != value:
+                raise InputError(f"{where}: {key} is {value} here but {earlier} on line {earlier_line}.")
     if other_models and not entries and not names_this_one:
         raise InputError(
             f"{path} sets nothing for {benchmark.loadgen_name} {scenario.title()}. "
             f"Its other lines are for {', '.join(sorted(other_models))}."
         )
 
-    winners = {entry.key: entry for entry in sorted(entries.values(), key=lambda entry: entry.precedence)}
-    for key, entry in winners.items():
-        if key in fixed and entry.value not in fixed[key]:
+    winners = {key: entry for (_, key), entry in sorted(entries.items())}
+    for key, (line, value) in winners.items():
+        if key in fixed and value not in fixed[key]:
             raise InputError(
-                f"{path}, line {entry.line}: {key} must be {fixed[key][0]} in round {rules.round.name}, not "
-                f"{entry.value}. Remove the line; --round chooses the seeds and --samples shortens a run."
+                f"{path}, line {line}: {key} must be {fixed[key][0]} in round {rules.round.name}, not "
+                f"{value}. Remove the line; --round chooses the seeds and --samples shortens a run."
             )
-    return [(entry.line, _SETTINGS[key], entry.value) for key, entry in winners.items() if key in _SETTINGS]
+    return [(line, _SETTINGS[key], value) for key, (line, value) in winners.items() if key in _SETTINGS]
 
 
 def _is_a_slip_for(model: str, benchmark: Benchmark) -> bool:

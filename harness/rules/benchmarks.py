@@ -168,11 +168,9 @@ class Benchmark(Strict):
     @field_validator("rounds", mode="before")
     @classmethod
     def _spell_rounds_alike(cls, rounds: Any) -> Any:
-        """A plain list will do where no round differs."""
-        rounds = dict.fromkeys(map(str, rounds)) if isinstance(rounds, list) else rounds
-        return (
-            {load_round(name).name: keys or {} for name, keys in rounds.items()} if isinstance(rounds, dict) else rounds
-        )
+        if not isinstance(rounds, dict):
+            return rounds
+        return {load_round(name).name: keys or {} for name, keys in rounds.items()}
 
     @model_validator(mode="after")
     def _end_its_answers(self) -> Self:
@@ -217,13 +215,10 @@ class Rules:
     benchmark: Benchmark
 
     def limits_for(self, scenario: Scenario) -> LatencyLimits | None:
-        benchmark = self.benchmark
-        if scenario != "offline" and scenario not in benchmark.limits:
-            raise InputError(
-                f"Round {self.round.name} has no {scenario.title()} scenario for {benchmark.name}. "
-                "Choose a later --round."
-            )
-        return benchmark.limits.get(scenario)
+        name, limits = self.benchmark.name, self.benchmark.limits
+        if scenario != "offline" and scenario not in limits:
+            raise InputError(f"Round {self.round.name} has no {scenario.title()} test of {name}. Try a later --round.")
+        return limits.get(scenario)
 
 
 def load_rules(round_name: str | None = None, benchmark: str | None = None) -> Rules:

@@ -13,12 +13,12 @@ from harness.preflight.provenance import other_calibration
 from harness.rules.benchmarks import Benchmark, Rules, is_own_file
 from harness.rules.standing import bar, is_bar
 from harness.runs.pacing import limits_in_force
-from harness.runs.record import CheckpointFacts, DatasetRecord, RunRecord
+from harness.runs.record import CheckpointRecord, DatasetRecord, RunRecord
 from harness.runs.record import Kind as Kind
 
 
 def classify(
-    settings: Settings, rules: Rules, dataset: Dataset | DatasetRecord | None, checkpoint: CheckpointFacts | None
+    settings: Settings, rules: Rules, dataset: Dataset | DatasetRecord | None, checkpoint: CheckpointRecord | None
 ) -> tuple[Kind, list[Finding]]:
     """Each finding bars a submission. An input that is None is not judged."""
     reasons = _other_inputs(settings, rules.benchmark, dataset) + _relaxed_rules(settings, rules)
@@ -48,11 +48,14 @@ def bars_of(record: RunRecord) -> list[Finding]:
     return list(dict.fromkeys(bars))
 
 
-def facts_of(checkpoint: Checkpoint, benchmark: Benchmark) -> CheckpointFacts:
+def checkpoint_record(checkpoint: Checkpoint, benchmark: Benchmark, *, hashed: bool = False) -> CheckpointRecord:
+    """Hashing takes seconds, and only a test that runs needs it."""
     manifest = read_manifest(checkpoint.folder)
-    return CheckpointFacts(
+    return CheckpointRecord(
         name=checkpoint.name,
         folder=str(checkpoint.folder),
+        fingerprint=checkpoint.fingerprint if hashed else "",
+        files_sha256=checkpoint.files_sha256 if hashed else None,
         eos_ids=list(checkpoint.eos_ids),
         shape={key: checkpoint.config.get(key) for key in _shape(benchmark)},
         has_tokenizer=checkpoint.has_tokenizer_of(benchmark),
@@ -89,7 +92,7 @@ def _other_inputs(settings: Settings, benchmark: Benchmark, dataset: Dataset | D
     return reasons
 
 
-def _other_model(benchmark: Benchmark, checkpoint: CheckpointFacts) -> list[Finding]:
+def _other_model(benchmark: Benchmark, checkpoint: CheckpointRecord) -> list[Finding]:
     reasons, eos_ids = [], benchmark.eos_ids
     if checkpoint.shape not in (None, _shape(benchmark)) or not checkpoint.has_tokenizer:
         reasons.append(bar("model", f"{checkpoint.name} does not have the shape and tokenizer of {benchmark.name}"))

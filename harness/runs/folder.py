@@ -1,7 +1,6 @@
 """A run's folder: claimed by one run, and never reused."""
 
 import itertools
-import os
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -42,7 +41,7 @@ def _claim(folder: Path) -> bool:
     if any(folder.iterdir()):
         return False
     try:
-        os.close(os.open(folder / _CLAIM, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o644))
+        (folder / _CLAIM).touch(exist_ok=False)
     except FileExistsError:
         return False
     return True

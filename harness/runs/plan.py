@@ -23,7 +23,7 @@ from harness.replicas import placement
 from harness.replicas.messages import Cluster, ReplicaSpec
 from harness.rules.benchmarks import Benchmark, Rules
 from harness.rules.rounds import LatencyLimits, Mode
-from harness.runs.eligibility import classify, facts_of, vouched
+from harness.runs.eligibility import checkpoint_record, classify, vouched
 from harness.runs.inputs import Inputs, gather_inputs
 from harness.runs.pacing import build_spec, limits_in_force
 from harness.runs.record import Kind
@@ -81,9 +81,14 @@ class RunPlan:
         folders = gpu_folders(engine, [replica.devices for replica in self.replicas if is_local])
         return ready_host(self.settings.host.wanted, folders, advise=is_local and uses_gpus(engine))
 
+    def describe_loadgen(self, qps: float | None) -> dict[str, Any]:
+        """LoadGen's settings as the user thinks of them, before any time scale."""
+        spec = self.loadgen_spec(qps)
+        return {**msgspec.structs.asdict(spec), "sample_count": spec.sample_count}
+
     def describe_engine(self) -> dict[str, Any]:
         """As it will be asked for, with what the harness imposes."""
-        spec = self.replicas[0].engine
+        spec, generation = self.replicas[0].engine, self.settings.generation
         return {
             **self.settings.engine.model_dump(mode="json", exclude_defaults=True),
             "name": spec.name,
@@ -91,8 +96,7 @@ class RunPlan:
             "options": engine_kind(spec.name).import_module().effective_options(spec),
             "replicas": len(self.replicas),
             "min_new_tokens": spec.min_new_tokens,
-            "max_new_tokens": self.settings.generation.max_new_tokens
-            or self.benchmark.runner.generation.max_new_tokens,
+            "max_new_tokens": generation.max_new_tokens or self.benchmark.runner.generation.max_new_tokens,
         }
 
 
@@ -103,7 +107,9 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
     kind = engine_kind(settings.engine.name)
     if settings.profile and not kind.needs_checkpoint:
         raise InputError(f"--profile has nothing to capture: the {settings.engine.name} engine runs no model here.")
-    _check_ceiling_settings(settings)
+    for load, name in [(load_gpu, settings.ceiling.gpu), (load_shape, settings.ceiling.model)]:
+        if name is not None:
+            load(name)  # a slip in it should not wait for the end of a run
     unchecked = []
     libraries = [(*kind.requires, f"The {settings.engine.name} engine")] if kind.requires else []
     for library in libraries + [("ray", "ray", "replicas.ray")] * bool(settings.replicas.ray):
@@ -115,28 +121,16 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
             unchecked.append(str(error))
     inputs = gather_inputs(settings, rules.benchmark, dry_run=dry_run)
     engine = _engine_spec(settings, rules.benchmark, inputs)
-    facts = facts_of(inputs.checkpoint, rules.benchmark) if inputs.checkpoint else None
+    facts = checkpoint_record(inputs.checkpoint, rules.benchmark) if inputs.checkpoint else None
     run_kind, bars = classify(settings, rules, inputs.dataset, facts)
     kind.import_module().effective_options(engine)
     bars += [Finding.warning("unchecked", f"Not checked: {text}") for text in unchecked + inputs.absent]
     replicas = _replicas(settings, engine)
-    notes = (
-        inputs.notes
-        + _notes(settings)
-        + _shared_gpus(engine, replicas)
-        + _doctors_advice(settings, rules.benchmark, inputs, replicas)
-    )
+    notes = inputs.notes + _notes(settings) + _shared_gpus(engine, replicas)
+    notes += _doctors_advice(settings, rules.benchmark, inputs, replicas)
     plan = RunPlan(settings, mode, rules, run_kind, inputs, replicas, bars, notes)
     plan.loadgen_spec(settings.qps, plan.time_scale)  # refuses a runaway size
     return plan
-
-
-def _check_ceiling_settings(settings: Settings) -> None:
-    """A slip in them should not wait for the end of a run."""
-    if settings.ceiling.gpu is not None:
-        load_gpu(settings.ceiling.gpu)
-    if settings.ceiling.model is not None:
-        load_shape(settings.ceiling.model)
 
 
 def _doctors_advice(

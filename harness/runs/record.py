@@ -41,21 +41,18 @@ class DatasetRecord(BaseModel):
     content_sha256: str
 
 
-class CheckpointFacts(BaseModel):
-    """What decides whether it is the benchmark's model. The first release recorded none of it."""
+class CheckpointRecord(BaseModel):
+    """The first release recorded only the first three."""
 
     name: str
     folder: str
+    fingerprint: str
+    # Of the other files that decide its answers.
+    files_sha256: dict[str, str] | None = None
     eos_ids: list[int] = Field(default_factory=list)
     shape: dict[str, Any] | None = None
     has_tokenizer: bool = True
     other_calibration: str | None = None
-
-
-class CheckpointRecord(CheckpointFacts):
-    fingerprint: str
-    # Of the other files that decide its answers.
-    files_sha256: dict[str, str] | None = None
 
 
 class RunRecord(BaseModel):

@@ -4,8 +4,6 @@ import contextlib
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Self
 
 import msgspec
 
@@ -13,28 +11,27 @@ from harness.base.console import print_findings
 from harness.base.errors import InputError, TokenrigError
 from harness.base.findings import Finding
 from harness.config.settings import MAX_QPS, MIN_QPS
-from harness.data.checkpoint import Checkpoint
 from harness.data.workload import Workload
 from harness.loadgen.supervise import Trace, run_test
 from harness.replicas.pool import ReplicaPool
 from harness.replicas.warmup import brief_requests, typical_requests
 from harness.rules.benchmarks import is_own_file, load_benchmark
 from harness.runs.ceiling import run_ceiling
-from harness.runs.eligibility import bars_of, facts_of, vouched
+from harness.runs.eligibility import bars_of, checkpoint_record, vouched
 from harness.runs.folder import write_samples
 from harness.runs.judging import judge_run
 from harness.runs.observing import is_steady, observed
 from harness.runs.plan import RunPlan
 from harness.runs.progress import RunView, most_over_limit, why_doomed
-from harness.runs.record import CheckpointRecord, DatasetRecord, RunRecord, Status, now, versions, without_secrets
+from harness.runs.record import DatasetRecord, RunRecord, Status, now, versions, without_secrets
 
 _MIN_RATE_SAMPLES = 8
 # For a test that needs no rate: its queries wait at the replicas, as Offline's do.
 _UNPACED_QPS = 2000
 
 
-class Session:
-    """Use as a context manager. After a fault or an interrupt, the next test gets fresh engines."""
+class Session(contextlib.AbstractContextManager["Session"]):
+    """After a fault or an interrupt, the next test gets fresh engines."""
 
     def __init__(self, view: RunView) -> None:
         self._view = view
@@ -42,12 +39,7 @@ class Session:
         self._pool: ReplicaPool | None = None
         self._measured_samples_per_second: float | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._close_pool(gently=error is None)
 
     def run(
@@ -83,7 +75,7 @@ class Session:
                 {**without_secrets(msgspec.to_builtins(info)), "host": replica.host}
                 for info, replica in zip(pool.infos, pool.replicas, strict=True)
             ]
-            record = record.updated(loadgen=describe_loadgen(plan, qps), engines=engines)
+            record = record.updated(loadgen=plan.describe_loadgen(qps), engines=engines)
             bars = bars_of(record)
             record = record.updated(findings=list(dict.fromkeys(bars + record.findings)))
             record.write(folder)
@@ -185,12 +177,6 @@ class Session:
             pool.close(gently=gently)
 
 
-def describe_loadgen(plan: RunPlan, qps: float | None) -> dict[str, Any]:
-    """LoadGen's settings as the user thinks of them, before any time scale."""
-    spec = plan.loadgen_spec(qps)
-    return {**msgspec.structs.asdict(spec), "sample_count": spec.sample_count}
-
-
 def _first_record(plan: RunPlan) -> RunRecord:
     settings, dataset, checkpoint = plan.settings, plan.inputs.dataset, plan.inputs.checkpoint
     return RunRecord(
@@ -210,13 +196,8 @@ def _first_record(plan: RunPlan) -> RunRecord:
         time_scale=plan.time_scale,
         eos_ids=list(plan.replicas[0].engine.eos_ids),
         settings=without_secrets(settings.model_dump(mode="json")),
-        loadgen=describe_loadgen(plan, settings.qps),
+        loadgen=plan.describe_loadgen(settings.qps),
         dataset=DatasetRecord.model_validate(dataset, from_attributes=True) if dataset else None,
-        checkpoint=_checkpoint_record(checkpoint, plan) if checkpoint else None,
+        checkpoint=checkpoint_record(checkpoint, plan.benchmark, hashed=True) if checkpoint else None,
         versions=versions(),
     )
-
-
-def _checkpoint_record(checkpoint: Checkpoint, plan: RunPlan) -> CheckpointRecord:
-    facts = dict(facts_of(checkpoint, plan.benchmark))
-    return CheckpointRecord(**facts, fingerprint=checkpoint.fingerprint, files_sha256=checkpoint.files_sha256)

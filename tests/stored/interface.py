@@ -63,6 +63,8 @@ def flags(command=None):
 def _choices(annotation):
     if isinstance(annotation, enum.EnumMeta):
         return [member.value for member in annotation]
+    if typing.get_origin(annotation) is typing.Literal:
+        return typing.get_args(annotation)
     return [choice for inner in typing.get_args(annotation) for choice in _choices(inner)]
 
 
