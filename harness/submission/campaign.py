@@ -60,7 +60,7 @@ class Campaign:
                 require_alike([wanted[0], Identity.of_run(run)], by_scenario=False)
         for (scenario, plan), identity in zip(plans.items(), planned, strict=True):
             for mode in ("performance", "accuracy", "test06"):
-                state = self._choose(replace(plan, mode=mode), identity)
+                state = self._choose(self._in_mode(plan, mode), identity)
                 if mode in request.modes:
                     self._view.console.print(f"{scenario.title()} {mode}: {state}")
 
@@ -91,6 +91,11 @@ class Campaign:
             if self._holdings.held.get((scenario, "accuracy")) != self.done[scenario, "accuracy"]:
                 self.findings += self._misses(scenario)
         return {scenario: self._result(scenario) for scenario in scenarios}
+
+    def _in_mode(self, plan: RunPlan, mode: Mode) -> RunPlan:
+        """A real accuracy test keeps its scenario's rate, as the rules ask. A mock's need not make the user wait."""
+        is_unpaced = self._request.mock and mode == "accuracy"
+        return replace(plan, mode=mode, settings=changed(plan.settings, {"qps": None}) if is_unpaced else plan.settings)
 
     def _choose(self, plan: RunPlan, identity: Identity) -> str:
         """The tree keeps the run that it has, unless asked for the best. Returns the state of the test, in words."""
@@ -150,7 +155,7 @@ class Campaign:
         if test not in self.done:
             self._view.console.print(f"\n{test[0].title()} {mode}", style="bold")
             folder = self._request.workspace.new_run_folder(self._holdings.system_id, *test)
-            record = session.run(replace(plan, mode=mode), folder, give_up=True)
+            record = session.run(self._in_mode(plan, mode), folder, give_up=True)
             print_record(self._view.console, record, folder, plan.findings)
             if not record.passed:
                 errors = [finding for finding in record.findings if finding.severity == "error"]
@@ -190,6 +195,6 @@ def _score(run: Run) -> float:
 def _expected_length(plan: RunPlan) -> str:
     qps = plan.settings.qps
     if qps is None:
-        return ", at a rate that the warm-up will measure"
+        return ", at a rate that the warm-up will measure" * plan.needs_rate
     samples = plan.loadgen_spec(qps).sample_count
     return f", {samples:,} samples, about {format_duration(samples / qps / plan.time_scale)}"
