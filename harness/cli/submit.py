@@ -60,6 +60,7 @@ def submit(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", show_default="results/submission", help="Give it again to resume.")
     ] = None,
+    _tune_host: options.TuneHost = False,
     why: options.Why = False,
     as_json: options.Json = False,
 ) -> None:
@@ -107,15 +108,10 @@ def submit(
         wanted = scenarios or [ScenarioName.offline, ScenarioName.server]
         if qps is not None and ScenarioName.server not in wanted:
             raise InputError("--qps is Server's rate. For another scenario, use for example --set offline.qps=N.")
+        flags = {"benchmark": benchmark, "model": model, "dataset": dataset, "round": round_name}
         for name in (name for name in ScenarioName if name in wanted):
-            flags = {
-                "benchmark": benchmark,
-                "model": model,
-                "dataset": dataset,
-                "round": round_name,
-                "qps": qps if name == "server" else None,
-            }
-            choices = options.choices(system or ("mock" if mock else "demo"), assignments, user_conf, **flags)
+            rate = qps if name == "server" else None
+            choices = options.choices(system or ("mock" if mock else "demo"), assignments, user_conf, **flags, qps=rate)
             plans[name.value] = prepare(resolve(choices, name.value))
     outcome = flow.submit(request, plans, named, RunView(make_console(stderr=True)))
 

@@ -31,40 +31,36 @@ class Campaign:
         self._request, self._holdings, self._sources, self._view = request, holdings, sources, view
         self.done: dict[Test, Run] = {}
         self.findings: list[Finding] = []
-        # The performance runs that passed with each scenario's settings.
-        self._valid: dict[Scenario, list[Run]] = {}
+        # The runs that would do for each planned test, the one that the tree has first.
+        self._valid: dict[Test, list[Run]] = {}
 
     def survey(self, rules: Rules, plans: Mapping[Scenario, RunPlan], named: Mapping[Test, Run]) -> None:
         """Find the tests that need not run, refuse what cannot stand beside them, and show what is left."""
         request, holdings = self._request, self._holdings
-        for test, path in holdings.logs.items():
-            if test[0] not in plans and test not in named and test not in holdings.held:
-                raise InputError(
-                    f"{path} is from no run in {request.workspace.runs_folder}, so its model is not known. "
-                    f"Name that run too, add --scenario {test[0]}, or move the result out of the tree."
-                )
-        self.done = dict(named) | {
-            test: run for test, run in holdings.held.items() if test[0] not in plans and test not in named
-        }
+        kept = [test for test in holdings.logs if test[0] not in plans and test not in named]
+        if test := next((test for test in kept if test not in holdings.held), None):
+            raise InputError(
+                f"{holdings.logs[test]} is from no run in {request.workspace.runs_folder}, so its model is not known. "
+                f"Name that run too, add --scenario {test[0]}, or move the result out of the tree."
+            )
+        self.done = dict(named) | {test: holdings.held[test] for test in kept}
         for run in self.done.values():
             request.require_standing(str(run.folder), run.record.settings, bars_of(run.record))
         request.require_tests(rules, [*self.done, *((name, mode) for name in plans for mode in request.modes)])
         planned = [Identity.of_plan(plan) for plan in plans.values()]
         wanted = planned + [Identity.of_run(run) for run in self.done.values()]
         require_alike(wanted)
-        for run in holdings.runs:
-            # Once the tree stands, the runs that it left out no longer bind the system to their model.
-            if run.record.benchmark != rules.benchmark.name or (
-                plans and (run in holdings.held.values() or not holdings.held)
-            ):
-                require_alike([wanted[0], Identity.of_run(run)], by_scenario=False)
+        # Once the tree stands, the runs that it left out no longer bind the system to their model.
+        binding = (list(holdings.held.values()) or holdings.runs) if plans else []
+        for run in binding + [run for run in holdings.runs if run.record.benchmark != rules.benchmark.name]:
+            require_alike([wanted[0], Identity.of_run(run)], by_scenario=False)
         for (scenario, plan), identity in zip(plans.items(), planned, strict=True):
             for mode in ("performance", "accuracy", "test06"):
                 state = self._choose(self._in_mode(plan, mode), identity)
                 if mode in request.modes:
                     self._view.console.print(f"{scenario.title()} {mode}: {state}")
 
-    def complete(self, plans: Mapping[Scenario, RunPlan]) -> dict[Scenario, ScenarioResult]:
+    def run(self, plans: Mapping[Scenario, RunPlan]) -> None:
         """A failed test ends its scenario. A missed floor ends them all, since they share the checkpoint."""
         with Session(self._view) as session:
             for scenario, plan in plans.items():
@@ -73,24 +69,12 @@ class Campaign:
                 # Where the warm-up chose the rate, the other tests keep it.
                 plan = replace(plan, settings=changed(plan.settings, {"qps": performance.record.loadgen["target_qps"]}))
                 # An earlier miss is tried again: batches differ from run to run, and with them the last digits.
-                if (scenario, "accuracy") in self.done and self._misses(scenario):
+                if (scenario, "accuracy") in self.done and self.misses(scenario):
                     del self.done[scenario, "accuracy"]
-                if self._test(session, plan, "accuracy") is None:
-                    return {}
-                if missed := self._misses(scenario):
-                    self.findings += missed
-                    del self.done[scenario, "accuracy"]
-                    return {}
+                if self._test(session, plan, "accuracy") is None or self.misses(scenario):
+                    return
                 if "test06" in self._request.modes:
                     self._test(session, plan, "test06")
-        scenarios = [
-            scenario for scenario, mode in self.done if mode == "accuracy" and (scenario, "performance") in self.done
-        ]
-        # A scenario that the tree already holds may stand under a looser target than is asked for now.
-        for scenario in scenarios:
-            if self._holdings.held.get((scenario, "accuracy")) != self.done[scenario, "accuracy"]:
-                self.findings += self._misses(scenario)
-        return {scenario: self._result(scenario) for scenario in scenarios}
 
     def _in_mode(self, plan: RunPlan, mode: Mode) -> RunPlan:
         """A real accuracy test keeps its scenario's rate, as the rules ask. A mock's need not make the user wait."""
@@ -99,27 +83,22 @@ class Campaign:
 
     def _choose(self, plan: RunPlan, identity: Identity) -> str:
         """The tree keeps the run that it has, unless asked for the best. Returns the state of the test, in words."""
-        request, test, obstacles = self._request, (plan.settings.scenario, plan.mode), []
-        earlier = [
-            run for run in self._holdings.runs if run.test == test and run.record.benchmark == plan.benchmark.name
-        ]
-        valid = self._valid.setdefault(test[0], []) if plan.mode == "performance" else []
-        is_contest = plan.mode == "performance" and request.best_of is not None
-        for run in sorted(earlier, key=lambda run: run is not self._holdings.held.get(test)):
-            if obstacle := self._obstacle(run, identity):
-                obstacles.append(f"; {run.folder.name} {obstacle}")
-            else:
-                valid.append(run)
-                if not is_contest:
-                    break
-        if count := self._runs_left(plan.mode, valid):
-            return f"to run{f' {count} times' * (count > 1)}{_expected_length(plan)}{''.join(obstacles[:1])}"
-        self.done[test] = max(valid, key=_score)
+        test, held, obstacle = (plan.settings.scenario, plan.mode), self._holdings.held.values(), ""
+        valid = self._valid[test] = []
+        for run in sorted(self._holdings.runs, key=lambda run: run not in held):
+            if (run.test, run.record.benchmark) == (test, plan.benchmark.name):
+                if found := self._obstacle(run, identity):
+                    obstacle = obstacle or f"; {run.folder.name} {found}"
+                else:
+                    valid.append(run)
+        if count := self._runs_left(test):
+            return f"to run{f' {count} times' * (count > 1)}{_expected_length(plan)}{obstacle}"
+        self.done[test] = max(valid, key=_score) if self._request.best_of and plan.mode == "performance" else valid[0]
         return f"done, in {self.done[test].folder}"
 
-    def _runs_left(self, mode: Mode, valid: list[Run]) -> int:
-        wanted = (mode == "performance" and self._request.best_of) or 1
-        return max(wanted - len(valid), int(mode in self._request.rerun))
+    def _runs_left(self, test: Test) -> int:
+        wanted = (test[1] == "performance" and self._request.best_of) or 1
+        return max(wanted - len(self._valid[test]), int(test[1] in self._request.rerun))
 
     def _obstacle(self, run: Run, plan: Identity) -> str:
         """Why an earlier run will not do; empty if it will."""
@@ -132,22 +111,19 @@ class Campaign:
 
     def _performance(self, session: Session, plan: RunPlan) -> Run | None:
         test: Test = (plan.settings.scenario, "performance")
-        valid = self._valid[test[0]]
-        for _ in range(self._runs_left("performance", valid)):
+        valid, known = self._valid[test], len(self.findings)
+        for _ in range(self._runs_left(test)):
             self.done.pop(test, None)
-            known = len(self.findings)
             if (run := self._test(session, plan, "performance")) is None:
-                if valid and self._request.best_of:
-                    self.findings[known:] = [replace(error, severity="warning") for error in self.findings[known:]]
                 break
             valid.append(run)
         if valid and self._request.best_of:
             self.done[test] = max(valid, key=_score)
-            scores = ", ".join(f"{score:,.1f}" for score in sorted(map(_score, valid), reverse=True))
-            self.findings.append(Finding.info("best-of", f"{test[0].title()} keeps the best of {scores} tokens/s."))
-        elif test in self.done and (before := self._holdings.held.get(test)) and before is not self.done[test]:
-            message = f"{test[0].title()} went from {_score(before):,.1f} to {_score(self.done[test]):,.1f} tokens/s."
-            self.findings.append(Finding.info("rerun", f"{message} --best-of 1 keeps the best at these settings."))
+            self.findings[known:] = [replace(error, severity="warning") for error in self.findings[known:]]
+        if test in self.done and (others := {_score(run) for run in valid if run is not self.done[test]}):
+            message = f"{test[0].title()} has {_score(self.done[test]):,.1f} tokens/s. Of {len(valid)} valid runs, "
+            advice = "" if self._request.best_of else " --best-of 1 keeps the best."
+            self.findings.append(Finding.info("rerun", f"{message}the best other has {max(others):,.1f}.{advice}"))
         return self.done.get(test)
 
     def _test(self, session: Session, plan: RunPlan, mode: Mode) -> Run | None:
@@ -167,14 +143,14 @@ class Campaign:
             require_alike([Identity.of_run(run) for run in self.done.values()])
         return self.done[test]
 
-    def _misses(self, scenario: Scenario) -> list[Finding]:
-        """The open division has no floors."""
-        result = self._result(scenario)
-        return result.misses(self._request.target_of(result.accuracy.record.rules)) * (
-            self._request.division == "closed"
-        )
+    def misses(self, scenario: Scenario) -> list[Finding]:
+        """The floors that its accuracy run misses, if it has one. The open division has none."""
+        run = self.done.get((scenario, "accuracy"))
+        if run is None or self._request.division == "open" or (scenario, "performance") not in self.done:
+            return []
+        return self.result(scenario).misses(self._request.target_of(run.record.rules))
 
-    def _result(self, scenario: Scenario) -> ScenarioResult:
+    def result(self, scenario: Scenario) -> ScenarioResult:
         """A log is scored once. Its score is kept under its hash, so that it can stand for no other."""
         run = self.done[scenario, "accuracy"]
         _, sha256 = truncated(run.folder / ACCURACY_LOG)

@@ -15,6 +15,7 @@ from harness.base.findings import Finding
 from harness.base.schema import check_format_version
 from harness.data.checkpoint import Checkpoint
 from harness.data.manifest import Manifest, read_manifest
+from harness.preflight.quantization import Quantization
 from harness.rules.fields import (
     MEASUREMENT_FIELDS,
     SIMULATED_MARK,
@@ -165,7 +166,7 @@ def describe_weights(checkpoint: Checkpoint, engine_options: Iterable[Mapping[st
     quantized_on_load = any(
         options.get("quantization") or "8" in str(options.get("kv_cache_dtype")) for options in engine_options
     )
-    if quantized_on_load or "quantization_config" in checkpoint.config or dtype not in _DTYPE_NAMES:
+    if quantized_on_load or Quantization.of(checkpoint).method or dtype not in _DTYPE_NAMES:
         return {}
     return {
         "starting_weights_filename": checkpoint.name,

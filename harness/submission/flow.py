@@ -20,6 +20,7 @@ from harness.submission.campaign import Campaign
 from harness.submission.description import Description
 from harness.submission.holdings import find_holdings
 from harness.submission.matching import unlike_origins
+from harness.submission.paperwork import vouching
 from harness.submission.request import Request
 from harness.submission.results import Run, ScenarioResult, Test
 from harness.submission.tree import write_tree
@@ -57,8 +58,9 @@ def submit(request: Request, plans: Mapping[Scenario, RunPlan], named: Mapping[T
         if request.dry_run:
             return Outcome(notes, runs=list(campaign.done.values()))
         print_calmly(view.console, notes if plans else [])
-        results = campaign.complete(plans)
-        runs = list(campaign.done.values())
+        campaign.run(plans)
+        runs, changed = list(campaign.done.values()), {*plans, *(scenario for scenario, _ in named)}
+        campaign.findings += [finding for scenario in sorted(changed) for finding in campaign.misses(scenario)]
         if has_errors(campaign.findings):
             advice = Finding.info("resume", "The tree was not changed. Run this again: tests that passed are kept.")
             return Outcome([*campaign.findings, advice], runs=runs)
@@ -66,8 +68,10 @@ def submit(request: Request, plans: Mapping[Scenario, RunPlan], named: Mapping[T
             request.workspace.link(run, description.system_id)
         # Runs that were kept may be older than what is installed now.
         description = mock.with_speed_up(request.describe(detected | host.describe_framework(runs[0].record)), runs)
-        changed = {*plans, *(scenario for scenario, _ in named)}
-        findings = [*campaign.findings, *description.findings, *unlike_origins(runs), *_vouched(runs)]
+        results = {scenario: campaign.result(scenario) for scenario, mode in campaign.done if mode == "accuracy"}
+        findings = [*campaign.findings, *description.findings, *unlike_origins(runs)]
+        if statement := vouching(runs):
+            findings.append(Finding.warning("vouched", f"The tree says: {statement}"))
         findings += _install(request, rules, description, results, changed)
         tree = check_tree(request.workspace.root, rules.round.name, runs[0].record.own_benchmark)
         return Outcome(tree.findings + findings, tree, [run for run in runs if run.test[0] in changed])
@@ -97,9 +101,3 @@ def _install(
         if other.is_dir() and other.name != submitter:
             findings.append(Finding.warning("layout", f"{other} is another submitter's. If it is outdated, delete it."))
     return findings
-
-
-def _vouched(runs: list[Run]) -> list[Finding]:
-    keys = ", ".join(dict.fromkeys(key for run in runs for key in run.record.vouched))
-    message = f"The tree states that you vouch for {keys}: it leaves the model and its answers alone."
-    return [Finding.warning("vouched", message)] if keys else []

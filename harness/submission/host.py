@@ -1,13 +1,9 @@
 """The fields of a system description that this host, a plan or a run can tell. The rest are left out."""
 
 import importlib.metadata
-import importlib.util
-import json
 import os
 import platform
 import re
-import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,20 +11,12 @@ from typing import Any
 import psutil
 
 from harness.data.checkpoint import Checkpoint
+from harness.preflight.gpus import visible_gpus
 from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord
 from harness.submission.description import Fields, describe_weights
 from harness.submission.matching import gpus_of, software_of
 
-# In a child, so that the supervisor never holds a GPU context.
-_GPU_QUERY = """
-import json, torch
-gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-runtime = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
-print(json.dumps([[gpu.name, gpu.total_memory, runtime] for gpu in gpus]))
-"""
-_GPU_QUERY_TIMEOUT_S = 120
-_GPU_DEVICES = ("/dev/kfd", "/dev/nvidiactl")
 _ENGINE_PACKAGES = {
     "vllm": ("vllm", "torch"),
     "transformers": ("transformers", "torch"),
@@ -104,27 +92,12 @@ def describe_software(engine: str) -> Fields:
 
 def describe_gpus(devices: list[int], env: dict[str, str]) -> Fields:
     """Of the visible GPUs that the replicas use. `env` is the engine's."""
-    if not any(Path(device).exists() for device in _GPU_DEVICES) or importlib.util.find_spec("torch") is None:
+    visible = visible_gpus({**os.environ, **env}, Path("/"))
+    kinds = {(gpu.name, f"{gpu.total_bytes / 2**30:.0f} GiB") for index, gpu in enumerate(visible) if index in devices}
+    if len(kinds) != 1:  # unlike GPUs are the user's to describe
         return {}
-    try:
-        printed = subprocess.run(
-            [sys.executable, "-c", _GPU_QUERY],
-            env={**os.environ, **env},
-            capture_output=True,
-            text=True,
-            timeout=_GPU_QUERY_TIMEOUT_S,
-            check=True,
-        ).stdout
-        visible = json.loads(printed.splitlines()[-1])
-        ((name, memory_bytes, runtime),) = {tuple(visible[device]) for device in devices}
-    except (subprocess.SubprocessError, OSError, ValueError, LookupError):  # unlike GPUs are the user's to describe
-        return {}
-    return {
-        "accelerators_per_node": str(len(set(devices))),
-        "accelerator_model_name": name,
-        "accelerator_memory_capacity": f"{memory_bytes / 2**30:.0f} GiB",
-        "sw_notes": runtime,
-    }
+    names = ("accelerator_model_name", "accelerator_memory_capacity")
+    return {"accelerators_per_node": str(len(set(devices))), **dict(zip(names, kinds.pop(), strict=True))}
 
 
 def _storage() -> Fields:

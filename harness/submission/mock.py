@@ -41,16 +41,12 @@ def with_speed_up(description: Description, runs: Iterable[Run]) -> Description:
 def _obstacles(plan: RunPlan) -> Iterator[str]:
     """A tree is judged in real time, whatever the simulation's clock says."""
     qps, scale, engine = plan.settings.qps, plan.time_scale, plan.replicas[0].engine
-    spec, official = plan.loadgen_spec(qps, scale), plan.rules.limits_for(plan.settings.scenario)
-    needed_s = plan.rules.round.min_duration_ms / 1e3
+    spec, needed_s = plan.loadgen_spec(qps, scale), plan.rules.round.min_duration_ms / 1e3
+    yield from (bar.message.partition(": ")[2].rstrip(".") for bar in plan.bars if "loadgen." in bar.message)
     if spec.qsl_size != plan.benchmark.sample_count:
         yield f"it has {spec.qsl_size:,} samples, and needs the benchmark's {plan.benchmark.sample_count:,}"
     if spec.min_duration_ms / 1e3 < needed_s:
         yield f"its minimum duration is {spec.min_duration_ms / 1e3:g} s of real time, and must be {needed_s:g} s"
-    if not spec.equal_issue:
-        yield "loadgen.equal_issue is off"
-    if official and ((spec.ttft_limit_ms or 0) > official.ttft_ms or (spec.tpot_limit_ms or 0) > official.tpot_ms):
-        yield "its latency limits are looser than the benchmark's"
     step_ms = 1e3 * StepCost(**simulated.effective_options(engine)["cost"]).step_s(1, 1, 1, 1)
     if plan.limits and step_ms >= min(plan.limits.tpot_ms, plan.limits.ttft_ms):
         yield f"the engine's shortest step takes {step_ms:g} ms, which is over a latency limit"

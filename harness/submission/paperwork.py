@@ -14,7 +14,7 @@ from harness.runs.record import RunRecord
 from harness.runs.summary import UNVERIFIED
 from harness.submission.description import Description
 from harness.submission.matching import served_models, software_of
-from harness.submission.results import ScenarioResult
+from harness.submission.results import Run, ScenarioResult
 
 _TRADEMARK = "The MLPerf name and logo are trademarks of MLCommons Association."
 _ID_BYTES = 4
@@ -86,7 +86,7 @@ def result_readme(result: ScenarioResult, description: Description, source: str)
         for run in result.runs
     )
     system = description.system
-    texts = (system["hw_notes"], system["sw_notes"], vouching(result), f"{UNVERIFIED} {_TRADEMARK}")
+    texts = (system["hw_notes"], system["sw_notes"], vouching(result.runs), f"{UNVERIFIED} {_TRADEMARK}")
     notice = "".join(f"{markdown(text)}\n\n" for text in texts if text)
     return (
         f"# {record.scenario.title()} on {markdown(description.system['system_name'])}\n\n"
@@ -106,8 +106,8 @@ def source_readme(rules: Rules) -> str:
     )
 
 
-def vouching(result: ScenarioResult) -> str:
-    keys = ", ".join(dict.fromkeys(key for run in result.runs for key in run.record.vouched))
+def vouching(runs: list[Run]) -> str:
+    keys = ", ".join(dict.fromkeys(key for run in runs for key in run.record.vouched))
     return keys and f"The submitter vouches that these settings leave the model and its answers alone: {keys}."
 
 

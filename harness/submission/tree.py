@@ -77,7 +77,7 @@ def _write_result(slot: Slot, result: ScenarioResult, description: Description) 
         offline, eos_ids = run.record.scenario == "offline", run.record.eos_ids or slot.rules.benchmark.eos_ids
         verification = verify_test06(run.folder / ACCURACY_LOG, offline=offline, eos_ids=eos_ids)
         _write(slot.test06 / REPORT_FILE, verification.report)
-    notes = {"notes": statement} if (statement := paperwork.vouching(result)) else {}
+    notes = {"notes": statement} if (statement := paperwork.vouching(result.runs)) else {}
     _write_json(slot.measurements_json, description.measurements | notes)
     _write(slot.measurements / "user.conf", paperwork.user_conf(result.performance.record, slot.rules))
     _write(slot.measurements / "mlperf.conf", paperwork.mlperf_conf(slot.rules))

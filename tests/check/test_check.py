@@ -19,6 +19,9 @@ from harness.rules.benchmarks import all_benchmarks, load_benchmark, load_rules
 from tests.submission.fixture import DETAIL, TPOT, TTFT, edit_log, write_closed_tree
 from tests.support import tokenrig
 
+# Their fixture takes six runs.
+pytestmark = pytest.mark.slow
+
 BENCHMARK = "results/synthetic_fixture/llama2-70b-99.9"
 OFFLINE, SERVER = f"{BENCHMARK}/Offline", f"{BENCHMARK}/Server"
 OFFLINE_LOG, SERVER_LOG = (f"{scenario}/performance/run_1/{DETAIL}" for scenario in (OFFLINE, SERVER))
@@ -286,7 +289,6 @@ def test_a_log_folder_is_judged_by_its_place(tree):
     assert (check.scenario, check.passed) == ("interactive", False)
 
 
-@pytest.mark.slow
 def test_our_own_folder_is_judged_as_its_record_says():
     run = tokenrig(
         "run",

@@ -14,7 +14,8 @@ from harness.rules.benchmarks import load_rules
 from harness.rules.early_stopping import allowed_over_limit
 from harness.rules.rounds import LatencyLimits
 
-LIMITS = LatencyLimits(ttft_ms=1000, tpot_ms=1000)
+# Far over any pause of a busy host.
+LIMITS = LatencyLimits(ttft_ms=3000, tpot_ms=3000)
 
 BARE_SUT = """
 import array, sys, threading
@@ -30,13 +31,13 @@ def answer(query_id):
 
 def issue(batch):
     for query in batch:
-        threading.Timer(1.1, answer, [query.id]).start() if query.index < late else answer(query.id)
+        threading.Timer(3.1, answer, [query.id]).start() if query.index < late else answer(query.id)
 
 settings = lg.TestSettings()
 settings.scenario, settings.server_target_qps = lg.TestScenario.Server, 2000
 settings.min_duration_ms, settings.min_query_count = 0, queries
 settings.use_token_latencies = settings.sample_concatenate_permutation = True
-settings.ttft_latency = settings.tpot_latency = 10**9
+settings.ttft_latency = settings.tpot_latency = 3 * 10**9
 log = lg.LogSettings()
 log.enable_trace = False
 qsl = lg.ConstructQSL(queries, queries, lambda _: None, lambda _: None)
@@ -74,17 +75,19 @@ def test_458_flawless_queries_fail_and_459_pass(loadgen_log):
     assert judge(loadgen_log(queries=459), LIMITS).passed
 
 
+@pytest.mark.slow
 def test_early_stopping_can_fail_under_the_p99_limit(loadgen_log):
     log = loadgen_log(queries=1000, late=5)
     found = errors(judge(log, LIMITS))
     assert list(found) == ["early-stopping"]
-    assert "2 may be over 1,000 ms, and 5 were. Try --qps 1940." in found["early-stopping"]
+    assert "2 may be over 3,000 ms, and 5 were. Try --qps 1940." in found["early-stopping"]
     assert judge(log, LIMITS, trial=True).passed
 
 
+@pytest.mark.slow
 def test_a_missed_limit_gives_the_margin_and_a_lower_rate(loadgen_log):
     message = errors(judge(loadgen_log(late=50), LIMITS, trial=True))["ttft-limit"]
-    assert "must be under 1,000 ms: it is over by" in message
+    assert "must be under 3,000 ms: it is over by" in message
     assert float(message.split("--qps ")[1].rstrip(".")) < 2000
 
 

@@ -89,7 +89,7 @@ def test_weights_are_described_only_from_evidence(tmp_path):
     config.write_text('{"torch_dtype": "float16"}')
     assert describe_weights(Checkpoint("llama", tmp_path), [{}])["weight_data_types"] == "fp16"
     assert describe_weights(Checkpoint("llama", tmp_path), [{}, {"quantization": "fp8"}]) == {}
-    config.write_text('{"torch_dtype": "float16", "quantization_config": {}}')
+    config.write_text('{"torch_dtype": "float16", "quantization_config": {"quant_method": "fp8"}}')
     checkpoint = Checkpoint("llama-fp8", tmp_path)
     assert describe_weights(checkpoint, [{}]) == {}
 

@@ -23,7 +23,7 @@ from harness.submission.matching import Identity, require_alike
 from harness.submission.request import Request
 from harness.submission.workspace import Workspace
 from tests.submission.fixture import DETAIL, FIELDS, SHORT, TOO_SHORT, short_mock
-from tests.support import COMMAND, sets, tokenrig, wait_until
+from tests.support import COMMAND, ROOT, sets, tokenrig, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -105,7 +105,6 @@ def test_only_tests_that_changed_or_were_damaged_are_repeated(finished, out):
     planned = tokenrig(*SHORT, "--out", out, *sets("server.engine.options.max_num_seqs=64"), "--dry-run")
     assert {scenario for scenario, _ in names(planned)} == {"offline"}
     assert "differs in engine.options.max_num_seqs (64 against 1024)" in planned.stderr
-    assert "Server went from" in again.message("rerun")
 
 
 @pytest.mark.parametrize(
@@ -183,9 +182,9 @@ def test_refusals_come_before_any_run(arguments, reason):
     assert [path.name for path in Path().iterdir()] == ["notes.txt"]
 
 
-def test_a_missed_floor_ends_a_closed_submission_and_is_tried_again(monkeypatch, demo_model):
-    """A short simulation is passed off as a full run, by patching the two judges that would refuse it."""
-    monkeypatch.setattr("harness.runs.plan.classify", lambda *_: ("full", []))
+def test_a_missed_floor_ends_a_closed_submission_and_is_tried_again(monkeypatch):
+    """A short simulation is passed off as submittable, by patching the judges that would refuse it."""
+    monkeypatch.setattr("harness.runs.plan.classify", lambda *_: ("simulated", []))
     for module in ("harness.submission.campaign", "harness.check.log_folder"):
         monkeypatch.setattr(f"{module}.bars_of", lambda _: [])
     monkeypatch.setattr("harness.logs.verdict.rule_breaches", lambda *_: [])
@@ -195,7 +194,7 @@ def test_a_missed_floor_ends_a_closed_submission_and_is_tried_again(monkeypatch,
         division="closed",
         description_file=Path("system.json"),
     )
-    choices = Choices("instant", flags={"dataset": "sample", "model": str(demo_model)})
+    choices = Choices("instant", flags={"samples": 20})
     plans = {scenario: prepare(resolve(choices, scenario)) for scenario in ("offline", "server")}
     for attempts in (1, 2):
         outcome = flow.submit(request, plans, {}, RunView(make_console(stderr=True)))
@@ -228,6 +227,7 @@ def test_one_test_is_rerun_and_the_best_kept_with_the_rest_untouched(finished, o
     assert {test for test, name in names(again).items() if name != names(finished)[test]} == {
         ("offline", "performance")
     }
+    assert "Of 2 valid runs" in again.message("rerun")
     assert "Scoring" not in again.stderr and "bandwidth-notes" not in again.rules("warning")
     after = contents(out / "open")
     assert after.keys() == before.keys()
@@ -324,7 +324,7 @@ def test_a_systems_runs_share_one_model(fixture_results, ours, theirs, named):
         ("offline.engine.options.max_num_seqs=2000", "would finish in about"),
         ("server.engine.options.max_num_seqs=100", "sustains about"),
         ("engine.options.cost.overhead_ms=250", "over a latency limit"),
-        ("server.loadgen.tpot_limit_ms=300", "looser"),
+        ("server.loadgen.tpot_limit_ms=300", "tpot_limit_ms is 300"),
     ],
 )
 def test_a_mocks_dry_run_refuses_what_cannot_pass(assignment, reason):
@@ -368,3 +368,14 @@ def test_a_kill_at_any_step_of_an_installation_loses_no_tree(monkeypatch, can_ex
         if status == 0:
             break
     assert (step > 10, now) == (True, "later")
+
+
+def test_the_first_releases_submission_grows_with_nothing_run_again():
+    subprocess.run(["tar", "-xf", ROOT / "tests/stored/submission_1.tar.xz"], check=True)
+    out = Path("submission")
+    before, runs = contents(out / RESULT / "Server"), sorted(out.glob("runs/2*"))
+    assert tokenrig("check", out).rules() == TOO_SHORT
+    outcome = tokenrig(*SHORT, "--out", out, "--scenario", "offline")
+    assert (outcome.rules(), len(outcome.result["results"])) == (TOO_SHORT, 2)
+    assert contents(out / RESULT / "Server") == before
+    assert [run for run in sorted(out.glob("runs/2*")) if "earlier-tree" not in run.name] == runs
