@@ -3,10 +3,12 @@
 import fnmatch
 
 _BACKEND = "Choose the kernel with engine.options.attention_backend: ROCM_ATTN, ROCM_AITER_FA or TRITON_ATTN."
+AMD_ONLY = "Known only to AMD's patched vLLM."
 _PACING = (
-    "Only AMD's patched scheduler read it. The nearest are engine.options.watermark and prefill_schedule_interval."
+    f"{AMD_ONLY} Ours is engine.plugin.schedule; stock vLLM's nearest are watermark and prefill_schedule_interval."
 )
-_FORK = "Only AMD's fork read it, and nothing replaces it. Remove it."
+_FORK = f"{AMD_ONLY} Nothing replaces it."
+_AITER = f"{AMD_ONLY} With VLLM_ROCM_USE_AITER on, vLLM chooses AITER's kernels by itself."
 
 OPTIONS = {
     "num_scheduler_steps": "Its successor is async_scheduling, which vLLM turns on by itself. Remove it.",
@@ -34,6 +36,11 @@ VARIABLES = {
     "VLLM_SCHED_PREFILL_*": _PACING,
     "VLLM_SCHEDULER_SLOAWARE_*": _PACING,
     "VLLM_*_MLPERF_*": _PACING,
+    "VLLM_MLPERF_SWIZZLE_FP8_LINEAR": _FORK,
+    "VLLM_TRITON_FP4_*": _AITER,
+    "VLLM_USE_AITER_TRITON_ROPE": f"{AMD_ONLY} Stock vLLM has VLLM_ROCM_USE_AITER_TRITON_ROPE.",
+    "VLLM_USE_AITER_TRITON_*": _AITER,
+    "VLLM_ENGINE_ITERATION_TIMEOUT_S": "timeouts.stall_s does its job.",
     "VLLM_INSTALL_PUNICA_KERNELS": "It was a switch for building vLLM. Remove it.",
 }
 
