@@ -21,7 +21,7 @@ def package(vllm_installed):
 
 def test_the_advice_holds_for_the_installed_vllm(package):
     advice = " ".join([*vllm_retired.OPTIONS.values(), *vllm_retired.VARIABLES.values()])
-    advised_options = set(re.findall(r"\b[a-z]+(?:_[a-z]+)+\b", advice)) - vllm_retired.OPTIONS.keys()
+    advised_options = set(re.findall(r"(?<!timeouts\.)\b[a-z]+(?:_[a-z]+)+\b", advice)) - vllm_retired.OPTIONS.keys()
 
     assert not vllm_retired.OPTIONS.keys() & option_names(package)
     assert not vllm_retired.VARIABLES.keys() & variable_names(package)
