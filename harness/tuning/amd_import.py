@@ -191,8 +191,8 @@ class _Translation:
         if order := _ORDERS.get(str(theirs.get("harness_config.sorting.strategy"))):
             del theirs["harness_config.sorting.strategy"]
             ours["dispatch.order"] = order
-        warm_ups = [theirs.pop(f"harness_config.{name}", None) for name in ("enable_warmup", "enable_warm_up")]
-        if False in warm_ups and True not in warm_ups:
+        warm_ups = [str(theirs.pop(f"harness_config.{name}", "")).lower() for name in ("enable_warmup", "enable_warm_up")]
+        if "false" in warm_ups and "true" not in warm_ups:
             ours["warmup.samples"] = 0
 
     def _engine(self) -> None:

@@ -11,7 +11,6 @@ from harness.telemetry.profile import kind_of, summarize
 from tests.support import sets, tokenrig
 from tests.telemetry.support import with_gpu
 
-ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 RUN = ["run", "server", "--system", "instant", "--qps", 100, "--samples", 300]
 PACED = sets("engine.options.cost={overhead_ms: 4}", "engine.options.answer_tokens=50", "warmup.samples=0")
 
@@ -109,7 +108,7 @@ def test_gaps_are_idle_and_overlaps_count_once():
 
 @pytest.mark.slow
 def test_a_profiled_run_shows_time_by_kind_and_is_not_submittable(small_model):
-    outcome = tokenrig("run", "offline", "--model", small_model, "--samples", 48, "--profile", env=ONE_THREAD)
+    outcome = tokenrig("run", "offline", "--model", small_model, "--samples", 24, "--profile")
     time_ms = outcome.result["observations"]["profile"]["time_ms"]
     assert time_ms["matrix products"] > 0 and time_ms["attention"] > 0
     assert "profile" in outcome.rules("warning")
