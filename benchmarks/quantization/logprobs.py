@@ -61,11 +61,12 @@ def prepare(folder: Path, calibration_file: str) -> None:
     from safetensors.torch import load_file
 
     from harness.data.dataset import read_dataset
+    from harness.rules.benchmarks import load_benchmark
     from quantize import quark_model
     from quantize.audit import predict
     from quantize.messages import Passage, Placement
 
-    answers = read_dataset(calibration_file).references
+    answers = read_dataset(calibration_file, load_benchmark()).references
     assert answers is not None
     tokenizer = train(folder / "source", answers[200:])
     command = [sys.executable, "-m", "harness", "quantize", "--recipe", "fp8", "--dataset", calibration_file]
