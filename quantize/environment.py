@@ -1,7 +1,8 @@
-"""An environment of Quark's own, layered on this one so that both use one PyTorch. Make it by running this module.
+"""Where Quark is found and compiles. Run as a module, this gives it an environment of its own, layered on this one.
 
 Quark's metadata refuses Python 3.14, which vLLM's images have, and their ROCm build of PyTorch exists for no other
-Python there. Quark is pure Python and runs on 3.14. Kept apart, it also leaves alone the older Quark that vLLM pins.
+Python there. So the two share PyTorch; Quark is pure Python, and runs on 3.14. The older Quark that vLLM pins
+is left alone.
 """
 
 import importlib.util
@@ -11,9 +12,14 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock
+
 from harness.base.errors import InputError
+from harness.base.files import cache_folder
 
 REQUIREMENTS = ("amd-quark==0.13", "accelerate>=1", "ninja")
 _FOLDER = Path(sys.prefix, "tokenrig-quark")
@@ -28,6 +34,27 @@ def find_quark() -> None:
             os.environ[name] = os.pathsep.join(filter(None, [first, os.environ.get(name)]))
     if not all(map(importlib.util.find_spec, ("quark", "accelerate"))):
         raise InputError(f"Quantizing needs Quark, which is not installed. Run: {sys.executable} -m {__name__}")
+
+
+@contextmanager
+def compiling(fallback: Path) -> Iterator[None]:
+    """Quark compiles an extension on import, behind a lock file that PyTorch waits on for ever if its owner is killed.
+
+    This lock ends with its process, so any of PyTorch's that is found meanwhile is stale.
+    """
+    folder = cache_folder() / "quark"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "guard").touch()
+    except OSError:  # a read-only home, as in some containers
+        folder = fallback
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
+    # vLLM's ROCm image names nine architectures. Unset, Quark compiles only for the GPUs that are here.
+    os.environ.pop("PYTORCH_ROCM_ARCH", None)
+    with FileLock(folder / "guard"):
+        for stale in folder.glob("*/lock"):
+            stale.unlink()
+        yield
 
 
 def _install() -> int:

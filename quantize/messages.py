@@ -23,7 +23,7 @@ class Passage(msgspec.Struct, frozen=True):
 class QuantizeSpec(msgspec.Struct, frozen=True):
     source: str
     source_dtype: str
-    work_folder: str
+    out: str
     recipe: dict[str, Any]
     placement: Placement
     calibration: list[list[int]]

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from harness.base.errors import InputError, require
 from harness.base.findings import Finding
-from harness.base.folders import free_bytes
 from harness.data.checkpoint import Checkpoint, find_checkpoint
 from harness.data.dataset import Dataset, named_file, read_dataset
 from harness.data.manifest import Calibration, Manifest, read_manifest
@@ -87,10 +86,7 @@ def prepare(request: Request, *, dry_run: bool = False) -> QuantizePlan:
 
     context_tokens = source.config.get("max_position_embeddings") or length
     prompts = texts.encode_prompts(dataset, source, benchmark, request.trust_remote_code)
-    rows: list[list[int]] = []
-    calibration = None
-    if recipe.needs_calibration:
-        rows, calibration = texts.calibration_rows(dataset, prompts, recipe, context_tokens)
+    rows, calibration = texts.calibration_rows(dataset, prompts, recipe, context_tokens)
     passages = texts.audit_passages(
         dataset, prompts, source, recipe.audit_samples, context_tokens, request.trust_remote_code
     )
@@ -99,14 +95,13 @@ def prepare(request: Request, *, dry_run: bool = False) -> QuantizePlan:
     identity = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     finished = _finished(out, source, recipe, calibration)
-    machine = resources.Machine(resources.free_gpu_bytes(), resources.free_host_bytes(), free_bytes(out))
+    machine = resources.Machine.here(out)
     estimate = resources.estimate(shape, recipe, sum(map(len, rows)), machine)
-    written_bytes = estimate.quantized_bytes if Workspace.beside(out).holds_export_of(identity) else 0
+    written_bytes = estimate.quantized_bytes if Workspace(out).holds_export_of(identity) else 0
     if finished is None and (problems := resources.shortfalls(estimate, machine, out, written_bytes)):
         raise InputError("\n".join(problems))
-    findings = []
-    if reason := other_calibration(calibration, benchmark):
-        findings.append(bar("calibration", f"the checkpoint is {reason}"))
+    reason = other_calibration(calibration, benchmark)
+    findings = [bar("calibration", f"the checkpoint is {reason}")] if reason else []
     request = replace(request, benchmark=benchmark)
     return QuantizePlan(
         request, source, shape.dtype, recipe, out, calibration, rows, passages, estimate, identity, finished, findings

@@ -71,38 +71,9 @@ class Recipe(Strict):
 
     def describe(self) -> str:
         """For the manifest, and through it the submission's calibration notes."""
-        if self.weights == "int4":
-            text = (
-                "Post-training quantization with AMD Quark. The weights of every linear layer but lm_head are "
-                f"unsigned 4-bit integers, with a scale and a zero point for each group of {self.group_size}, "
-                "taken from the group's minimum and maximum."
-            )
-            if self.awq:
-                text += (
-                    " Before rounding, activation-aware weight quantization (AWQ) rescales the input channels "
-                    "and clips each group, so as to minimize each layer's output error on the calibration tokens."
-                )
-            return text + " Activations and the KV cache are not quantized. There is no retraining."
-        text = "Post-training quantization with AMD Quark. The weights and inputs of every linear layer but lm_head "
-        if self.weights == "fp8":
-            text += (
-                "are FP8 (e4m3), symmetric, with one static scale a tensor: its largest magnitude divided by 448, "
-                "taken over the calibration prompts for inputs. The Q, K and V projections share one weight scale, "
-                "as do the gate and up projections."
-            )
-        else:
-            text += (
-                f"are MXFP4: 4-bit floats (e2m1) with a power-of-two scale for each block of {MX_BLOCK}, taken from "
-                "the block's largest magnitude, at run time for inputs."
-            )
-        if self.gptq:
-            text += " GPTQ rounds the weights so as to minimize each layer's output error on the calibration tokens."
-        if self.kv_cache:
-            text += (
-                " The KV cache is FP8 with one static scale a layer: the largest magnitude of the K and V "
-                "projections' outputs over the calibration prompts, divided by 448."
-            )
-        return text + " There is no retraining."
+        sentences = read_yaml(_BUILT_IN.with_name("methods.yaml"))
+        used = ["start", self.weights, *(key for key in ("awq", "gptq", "kv_cache") if getattr(self, key)), "end"]
+        return " ".join(sentences[key] for key in used).format(group_size=self.group_size)
 
 
 def load_recipe(name: str, assignments: Sequence[str] = (), samples: int | None = None) -> tuple[str, Recipe]:

@@ -1,7 +1,8 @@
 """Memory and disk, estimated from tensor headers before anything loads, and where the model will then live."""
 
+import contextlib
 import math
-from collections import Counter
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from harness.base.errors import InputError
-from harness.base.folders import format_bytes
+from harness.base.folders import format_bytes, free_bytes
 from harness.preflight.weights import Tensor
 from quantize.messages import Placement
 from quantize.recipe import MX_BLOCK, Recipe
@@ -34,12 +35,11 @@ class Shape:
 
     @classmethod
     def of(cls, tensors: Mapping[str, Tensor], source: Path) -> "Shape":
-        linear = [tensor.shape for name, tensor in tensors.items() if name.endswith("_proj.weight")]
+        weights = [tensor for name, tensor in tensors.items() if name.endswith("_proj.weight")]
+        linear = [tensor.shape for tensor in weights]
         if not linear or any(len(shape) != 2 for shape in linear) or "model.embed_tokens.weight" not in tensors:
             raise InputError(f"{source} does not have a Llama's tensors, such as model.layers.0.mlp.up_proj.weight.")
-        dtype = Counter(tensor.dtype for name, tensor in tensors.items() if name.endswith("_proj.weight")).most_common(
-            1
-        )[0][0]
+        dtype = statistics.mode(tensor.dtype for tensor in weights)
         if dtype not in _DTYPES:
             raise InputError(f"The weights in {source} are {dtype}. Give --model the FP16 or BF16 original.")
         linear_parameters = sum(map(math.prod, linear))
@@ -64,6 +64,17 @@ class Machine:
     host_bytes: int
     disk_bytes: int
 
+    @classmethod
+    def here(cls, out: Path) -> "Machine":
+        """The GPUs are as PyTorch sees them. A container's memory limit does not show in the host's figures."""
+        import torch
+
+        host_bytes = psutil.virtual_memory().available
+        with contextlib.suppress(OSError, ValueError):  # no such limit, or "max"
+            host_bytes = min(host_bytes, int(_CGROUP_LIMIT.read_text()))
+        gpu_bytes = [torch.cuda.mem_get_info(index)[0] for index in range(torch.cuda.device_count())]
+        return cls(gpu_bytes, host_bytes, free_bytes(out))
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -73,22 +84,6 @@ class Estimate:
     gpu_bytes: int
     host_bytes: int
     disk_bytes: int
-
-
-def free_gpu_bytes() -> list[int]:
-    """As PyTorch sees them, so none if it is a CPU build."""
-    import torch
-
-    return [torch.cuda.mem_get_info(index)[0] for index in range(torch.cuda.device_count())]
-
-
-def free_host_bytes() -> int:
-    """A container's limit does not show in the host's figures."""
-    available = psutil.virtual_memory().available
-    try:
-        return min(available, int(_CGROUP_LIMIT.read_text()))
-    except (OSError, ValueError):  # no such limit, or "max"
-        return available
 
 
 def estimate(shape: Shape, recipe: Recipe, calibration_tokens: int, machine: Machine) -> Estimate:
@@ -118,14 +113,11 @@ def estimate(shape: Shape, recipe: Recipe, calibration_tokens: int, machine: Mac
 
     reserve = working_bytes(shape.dtype) + _GPU_CONTEXT_BYTES
     # A GPU without room for a few matrices is given no layers.
-    rooms = tuple(
-        free - reserve if free - reserve > 4 * value_bytes * shape.largest_linear else 0 for free in machine.gpu_bytes
-    )
+    gap = 4 * value_bytes * shape.largest_linear
+    rooms = tuple(free - reserve if free - reserve > gap else 0 for free in machine.gpu_bytes)
     if any(rooms):
         # Whole layers are placed, so each GPU may be left with a gap.
-        on_gpus = min(
-            shape.weight_bytes(), sum(room - 4 * value_bytes * shape.largest_linear for room in rooms if room)
-        )
+        on_gpus = min(shape.weight_bytes(), sum(room - gap for room in rooms if room))
         offloaded = shape.weight_bytes() - on_gpus
         placement = Placement("offload" if offloaded else "gpu", shape.dtype, rooms, machine.host_bytes)
         host_bytes = _LIBRARY_BYTES + offloaded + quantized_bytes + working_bytes(shape.dtype)

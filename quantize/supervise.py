@@ -2,11 +2,9 @@
 
 import contextlib
 import importlib.metadata
-import itertools
 import platform
 import time
 from datetime import UTC, datetime
-from pathlib import Path
 
 import msgspec
 import psutil
@@ -37,7 +35,7 @@ def quantize(plan: QuantizePlan, view: ProgressView) -> Manifest:
     if plan.finished is not None:
         view.console.print(f"{plan.out} already holds this checkpoint.")
         return plan.finished
-    workspace = Workspace.beside(plan.out)
+    workspace = Workspace(plan.out)
     with workspace.claimed(plan.identity):
         if plan.out.exists() and any(plan.out.iterdir()):
             raise InputError(f"Something else has just filled {plan.out}. Run again, or choose another --out.")
@@ -46,7 +44,7 @@ def quantize(plan: QuantizePlan, view: ProgressView) -> Manifest:
         spec = QuantizeSpec(
             source=str(plan.source.folder),
             source_dtype=plan.source_dtype,
-            work_folder=str(workspace.folder),
+            out=str(plan.out),
             recipe=plan.recipe.model_dump(),
             placement=plan.estimate.placement,
             calibration=plan.calibration_rows,
@@ -61,7 +59,7 @@ def quantize(plan: QuantizePlan, view: ProgressView) -> Manifest:
             worker.stop()
         manifest = _manifest(plan, workspace)
         manifest.write(workspace.checkpoint)
-        workspace.publish(plan.out)
+        workspace.publish()
     return manifest
 
 
@@ -92,7 +90,7 @@ def _status(workspace: Workspace) -> Status:
 def _cpu_s(pid: int) -> float:
     with contextlib.suppress(psutil.Error):
         worker = psutil.Process(pid)
-        return sum(sum(process.cpu_times()[:2]) for process in itertools.chain([worker], worker.children(True)))
+        return sum(sum(process.cpu_times()[:2]) for process in [worker, *worker.children(True)])
     return 0
 
 
@@ -109,7 +107,10 @@ def _failure(status: Status, cause: str, workspace: Workspace) -> Exception:
 
 def _manifest(plan: QuantizePlan, workspace: Workspace) -> Manifest:
     result = Checkpoint(str(plan.out), workspace.checkpoint)
-    before, after = map(_predictions, (workspace.source_predictions, workspace.quantized_predictions))
+    before, after = (
+        msgspec.json.decode(path.read_bytes(), type=Predictions)
+        for path in (workspace.source_predictions, workspace.quantized_predictions)
+    )
     recipe, placement = plan.recipe, plan.estimate.placement
     libraries = ["amd-quark", "torch", "transformers"] + ["onnxruntime-genai"] * bool(recipe.onnx)
     gpus = sum(map(bool, placement.gpu_bytes))
@@ -133,10 +134,6 @@ def _manifest(plan: QuantizePlan, workspace: Workspace) -> Manifest:
         hardware=f"{f'{gpus} GPU(s)' if gpus else 'CPU'}, computing in {placement.dtype}",
         peak_memory_bytes=max(before.peak_memory_bytes, after.peak_memory_bytes),
     )
-
-
-def _predictions(path: Path) -> Predictions:
-    return msgspec.json.decode(path.read_bytes(), type=Predictions)
 
 
 def _size(checkpoint: Checkpoint) -> int:

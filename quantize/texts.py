@@ -27,8 +27,10 @@ def encode_prompts(dataset: Dataset, source: Checkpoint, benchmark: Benchmark, t
 
 def calibration_rows(
     dataset: Dataset, prompts: TokenRows, recipe: Recipe, context_tokens: int
-) -> tuple[list[list[int]], Calibration]:
+) -> tuple[list[list[int]], Calibration | None]:
     """Never padded: a scale is a maximum, and padding would count towards it."""
+    if not recipe.needs_calibration:
+        return [], None
     length = min(recipe.length or context_tokens, context_tokens)
     chosen = draw_rows(dataset.rows, min(recipe.samples, dataset.rows))
     rows = [prompts[int(row)][:length] for row in chosen]

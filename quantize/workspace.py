@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.errors import Fault, InputError
@@ -11,35 +10,17 @@ from harness.base.files import write_text
 from harness.base.locks import locked
 
 
-@dataclass(frozen=True)
 class Workspace:
     """Each stage's result gets its name only once it is whole."""
 
-    folder: Path
-
-    @classmethod
-    def beside(cls, out: Path) -> "Workspace":
-        return cls(out.with_name(f".{out.name}.partial"))
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.folder / "checkpoint"
-
-    @property
-    def source_predictions(self) -> Path:
-        return self.folder / "source.json"
-
-    @property
-    def quantized_predictions(self) -> Path:
-        return self.folder / "quantized.json"
-
-    @property
-    def status(self) -> Path:
-        return self.folder / "status.json"
-
-    @property
-    def log(self) -> Path:
-        return self.folder / "quantize.log"
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.folder = folder = out.with_name(f".{out.name}.partial")
+        self.checkpoint = folder / "checkpoint"
+        self.source_predictions = folder / "source.json"
+        self.quantized_predictions = folder / "quantized.json"
+        self.status = folder / "status.json"
+        self.log = folder / "quantize.log"
 
     def holds_export_of(self, identity: str) -> bool:
         return self.checkpoint.exists() and self._identity() == identity
@@ -60,12 +41,12 @@ class Workspace:
             finally:
                 self._remove("*.partial")  # half an export may be tens of gigabytes
 
-    def publish(self, out: Path) -> None:
+    def publish(self) -> None:
         try:
             shutil.copyfile(self.log, self.checkpoint / self.log.name)
-            self.checkpoint.rename(out)
+            self.checkpoint.rename(self.out)
         except OSError as error:
-            raise Fault(f"Cannot move {self.checkpoint} to {out}: {error.strerror}. Mend that and run again.") from None
+            raise Fault(f"Cannot move the checkpoint to {self.out}: {error.strerror}. Mend that and rerun.") from None
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _identity(self) -> str | None:

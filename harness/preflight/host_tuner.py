@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from harness.base.console import make_console, print_findings
-from harness.base.errors import Fault, InputError, WriteFault
+from harness.base.errors import Fault, InputError, first_line
 from harness.base.files import read_json_object, write_text
 from harness.base.findings import Finding
 from harness.preflight.host_controls import Control, by_key, check_tuning, host_root, read_controls, shell_commands
@@ -33,13 +33,11 @@ class _Tuner:
             self._lock = self._lock or _locked()
             before = {control.file: actual[control] for control in changes} | saved
             write_text(host_root() / _SAVED, json.dumps({"format_version": 1, "before": before}))
-            for control, value in changes.items():
-                _set(control, value)
-        except (OSError, WriteFault) as error:
+            _set(changes)
+        except Fault as error:
             raise InputError(
-                f"--tune-host cannot set this host ({error}). It needs root; in a container, --privileged; and no "
-                "virtual machine can cap a clock. Drop a setting with --set host.KEY=null, or have an administrator "
-                "run:\n" + "\n".join(shell_commands(changes))
+                f"{first_line(error)} --tune-host needs root, and --privileged in a container; no virtual machine can "
+                f"cap a clock. Drop a setting with --set host.KEY=null. {_for_administrator(changes)}"
             ) from None
 
     def restore(self) -> None:
@@ -84,39 +82,20 @@ def left_tuned() -> list[Finding]:
     """Offers the values that a killed command saved."""
     if not os.access(host_root() / _SAVED, os.R_OK):
         return []
-    try:
-        _locked().close()
-    except InputError:  # it is still at work
-        return []
-    except OSError:
-        pass
-    if not (changes := _to_restore()):
-        return []
-    values = ", ".join(f"{key} {value}" for key, value in by_key(changes).items())
-    message = f"A command with --tune-host left this host tuned. Before, it had {values}."
-    return [Finding.warning("host-left-tuned", f"{message} `tokenrig doctor --restore-host` puts that back.")]
+    with suppress(InputError), _locked():  # while its command lives, there is nothing to offer
+        if values := ", ".join(f"{key} {value}" for key, value in by_key(_to_restore()).items()):
+            message = f"A command with --tune-host left this host tuned. Before, it had {values}."
+            return [Finding.warning("host-left-tuned", f"{message} `tokenrig doctor --restore-host` puts that back.")]
+    return []
 
 
 def restore_host() -> Finding:
-    if not (host_root() / _SAVED).exists():
-        return Finding.info("host-restored", "No host settings were saved, so there is nothing to restore.")
-    try:
-        lock = _locked()
-    except OSError:  # without the rights, what follows fails too, and gives the commands
-        lock = ExitStack()
-    with lock:
-        return Finding.info("host-restored", f"Restored: {', '.join(_restore()) or 'nothing had changed'}.")
+    with _locked() if _read_saved() else ExitStack():
+        return Finding.info("host-restored", f"Restored: {', '.join(_restore()) or 'nothing had been left changed'}.")
 
 
 def _restore() -> list[str]:
-    changes, failed = _to_restore(), {}
-    for control, value in changes.items():
-        try:
-            _set(control, value)
-        except OSError:
-            failed[control] = value
-    if failed:
-        raise Fault("Cannot restore this host. Have an administrator run:\n" + "\n".join(shell_commands(failed)))
+    _set(changes := _to_restore())
     with suppress(OSError):
         (host_root() / _SAVED).unlink()
     return list(by_key(changes))
@@ -134,20 +113,32 @@ def _read_saved() -> dict[str, str]:
     return dict(read_json_object(path).get("before", {})) if path.exists() else {}
 
 
-def _set(control: Control, value: str) -> None:
-    for file, text in control.writes(value):
-        (host_root() / file).write_text(text + "\n")
-    if (now := control.read()) != value:
-        raise OSError(f"/{control.file} gives {now} after being set to {value}")
+def _set(changes: Mapping[Control, str]) -> None:
+    """Sets all that can be set, and reads each back."""
+    cause = "the kernel took no notice"
+    for control, value in changes.items():
+        try:
+            for file, text in control.writes(value):
+                (host_root() / file).write_text(text + "\n")
+        except OSError as error:
+            cause = str(error.strerror)
+    if failed := {control: value for control, value in changes.items() if control.read() != value}:
+        raise Fault(f"Cannot set {', '.join(by_key(failed))}: {cause}.\n{_for_administrator(failed)}")
+
+
+def _for_administrator(changes: Mapping[Control, str]) -> str:
+    return "\n".join(["An administrator can run:", *shell_commands(changes)])
 
 
 def _locked() -> ExitStack:
+    """Without the rights there is no lock, and then nothing can be changed either."""
     from filelock import FileLock, Timeout
 
-    path, stack = (host_root() / _SAVED).with_suffix(".lock"), ExitStack()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        stack.enter_context(FileLock(path, timeout=0, mode=0o666))  # any user's next command tries it
-    except Timeout:
-        raise InputError("Another command with --tune-host is at work on this host. Wait for it to end.") from None
+    stack = ExitStack()
+    with suppress(OSError):
+        try:
+            # Any user's next command tries it.
+            stack.enter_context(FileLock((host_root() / _SAVED).with_suffix(".lock"), timeout=0, mode=0o666))
+        except Timeout:
+            raise InputError("Another command with --tune-host is at work on this host. Wait for it.") from None
     return stack

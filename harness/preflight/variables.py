@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.base.errors import suggest
 from harness.base.findings import Finding
-from harness.engines.vllm_retired import advice_on_variable
+from harness.engines.vllm_retired import VARIABLES, advice_on
 
 
 @cache
@@ -24,7 +24,7 @@ def check_variables(
     known = variable_names(package) if package else frozenset()
     findings = []
     for name in sorted({*from_system, *from_shell} - known):
-        advice = advice_on_variable(name)
+        advice = advice_on(name, VARIABLES)
         if name.upper().startswith("VLLM_") and (advice or known):
             where = f"engine.env.{name}" if name in from_system else f"{name}, in the environment,"
             message = (

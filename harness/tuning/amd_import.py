@@ -1,6 +1,5 @@
 """The YAML files of AMD's MLPerf harness, and their user.conf, as one system file."""
 
-import fnmatch
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,9 +13,9 @@ from harness.base.schema import validate
 from harness.config.layers import SYSTEM_FORMAT_VERSION, Choices, flatten, merge, nest, resolve
 from harness.config.settings import Settings
 from harness.config.user_conf import read_user_conf
-from harness.engines import vllm_retired
 from harness.engines.protocol import EngineSpec
 from harness.engines.vllm_options import engine_arguments, installed_package, refuse_unknown
+from harness.engines.vllm_retired import HARNESS, OPTIONS, VARIABLES, advice_on
 from harness.preflight.variables import check_variables
 from harness.rules.benchmarks import Benchmark, benchmark_called
 from harness.rules.rounds import Scenario
@@ -31,20 +30,6 @@ _SECTIONS = {
 _DEFAULTS = {"llm_config": {"dtype": "float16", "kv_cache_dtype": "fp8"}, "env_config": {"HIP_FORCE_DEV_KERNARG": 1}}
 _UNSET = (None, "None", "MISSING", "???")
 _ORDERS = {"ignore": "issued", "descending": "longest_first", "ascending": "shortest_first"}
-# Why a key is left out. The first pattern that matches applies.
-_LEFT_OUT = {
-    "sglang_*": "They are for SGLang, which --system endpoint can measure.",
-    "test_mode": "--mode chooses it.",
-    "harness_config.output_log_dir": "--out chooses it.",
-    "harness_config.sorting.*": "dispatch.order has issued, longest_first and shortest_first only.",
-    "llm_config.quantization": "vLLM goes by the checkpoint, and refuses a name that differs from its own.",
-    "sampling_params.*": "Decoding is always greedy, on token ids, and ends at EOS.",
-    "env_config.HARNESS_*": "Only AMD's harness reads them.",
-    **dict.fromkeys(
-        ("env_config.TRITON_HIP_*", "env_config.AMDGCN_*", "env_config.HIPBLASLT_TUNING_*", "env_config.RAY_*"),
-        "They are tied to the libraries in AMD's image. Put them back under engine.env if you run on those.",
-    ),
-}
 _NO_COUNTERPART = "They steer AMD's harness itself, and have no counterpart."
 
 
@@ -64,7 +49,7 @@ class Imported:
         findings = list(dict.fromkeys(self.notes))
         for reason in dict.fromkeys(self.left_out.values()):
             keys = ", ".join(key for key in self.left_out if self.left_out[key] == reason)
-            is_patch = reason.startswith(vllm_retired.AMD_ONLY)
+            is_patch = "AMD's patched vLLM" in reason
             rule, kind = ("amd-only", Finding.warning) if is_patch else ("left-out", Finding.info)
             findings.append(kind(rule, f"Left out {keys}. {reason.removesuffix(' Remove it.')}"))
         return findings
@@ -119,7 +104,7 @@ class _Translation:
         validate(Settings, {**_nested(ours), "system": "", "scenario": scenario}, f"{self._path}, as imported")
         self._result.scenarios[scenario] = ours
         for key in self._theirs:
-            self._leave_out(key, _reason_for(key) or _NO_COUNTERPART)
+            self._leave_out(key, advice_on(key, HARNESS) or _NO_COUNTERPART)
 
     def _leave_out(self, key: str, reason: str) -> None:
         """A section whose name differs between rounds goes unnamed."""
@@ -191,7 +176,9 @@ class _Translation:
         if order := _ORDERS.get(str(theirs.get("harness_config.sorting.strategy"))):
             del theirs["harness_config.sorting.strategy"]
             ours["dispatch.order"] = order
-        warm_ups = [str(theirs.pop(f"harness_config.{name}", "")).lower() for name in ("enable_warmup", "enable_warm_up")]
+        warm_ups = [
+            str(theirs.pop(f"harness_config.{name}", "")).lower() for name in ("enable_warmup", "enable_warm_up")
+        ]
         if "false" in warm_ups and "true" not in warm_ups:
             ours["warmup.samples"] = 0
 
@@ -203,15 +190,17 @@ class _Translation:
                 "These were tuned for vLLM's old engine, which ran several steps at a time. On today's, try without "
                 "enforce_eager, enable_chunked_prefill and gpu_memory_utilization, and run `tokenrig tune`.",
             )
-        for key in [key for key in theirs if key.startswith(("llm_config.", "env_config.")) and not _reason_for(key)]:
+        for key in list(theirs):
             section, _, name = key.partition(".")
+            if section not in ("llm_config", "env_config") or advice_on(key, HARNESS):
+                continue
             value = theirs.pop(key)
             if section == "env_config":
                 unread = check_variables({name: ""}, {}, package) and "The installed vLLM does not read them."
-                reason = vllm_retired.advice_on_variable(name) or unread
+                reason = advice_on(name, VARIABLES) or unread
             else:
                 value = value.lower() if name.endswith("dtype") and isinstance(value, str) else value
-                reason = vllm_retired.OPTIONS.get(name) or _refusal(_nested({name: value}), package)
+                reason = OPTIONS.get(name) or _refusal(_nested({name: value}), package)
             if reason:
                 self._leave_out(key, reason)
             else:
@@ -253,10 +242,6 @@ def _defaults_near(path: Path, result: Imported) -> dict[str, Any]:
 def _near(path: Path, *names: str) -> list[Path]:
     """A scenario's file is in CODE/harness_llm/models/MODEL/."""
     return [folder / name for name in names for folder in path.resolve().parents[:4] if (folder / name).is_file()]
-
-
-def _reason_for(key: str) -> str | None:
-    return next((reason for pattern, reason in _LEFT_OUT.items() if fnmatch.fnmatchcase(key, pattern)), None)
 
 
 def _refusal(option: dict[str, Any], package: Path | None) -> str | None:

@@ -32,7 +32,7 @@ CPU = Placement("cpu", "float32", (), 0)
 @pytest.fixture(scope="module")
 def quark_model():
     find_quark()
-    from quantize.extension_lock import compiling
+    from quantize.environment import compiling
 
     with pytest.MonkeyPatch.context() as patch, compiling(None):
         patch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{os.path.dirname(COMMAND[0])}")  # noqa: PTH120
@@ -49,7 +49,7 @@ def command(recipe, model, out):
 def start(arguments, stage, out):
     """Returns the command's process once its worker has reached the stage, with all its descendants."""
     process = subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
-    status = Workspace.beside(out).status
+    status = Workspace(out).status
     wait_until(lambda: process.poll() is not None or (status.exists() and stage in status.read_text()), 500)
     assert process.poll() is None, process.stderr.read()
     return process, psutil.Process(process.pid).children(recursive=True)
@@ -138,7 +138,7 @@ def test_awq_survives_a_kill_and_runs_in_onnx_runtime(small_model, tmp_path, qua
     message = process.communicate(timeout=60)[1].splitlines()[-1]
     assert process.returncode == 3 and "SIGKILL" in message and "resume" in message
     assert not out.exists()
-    exported_ns = (Workspace.beside(out).checkpoint / "model.safetensors").stat().st_mtime_ns
+    exported_ns = (Workspace(out).checkpoint / "model.safetensors").stat().st_mtime_ns
 
     resumed, again = tokenrig(*arguments), tokenrig(*arguments)
 

@@ -117,7 +117,7 @@ def test_nothing_is_overwritten(tmp_path, ready):
 
 
 def test_a_disk_that_is_too_small_is_refused_beforehand(ready, monkeypatch):
-    monkeypatch.setattr(plan, "free_bytes", lambda _: 1_000_000)
+    monkeypatch.setattr(resources, "free_bytes", lambda _: 1_000_000)
 
     with pytest.raises(InputError, match=r"MB of disk, and 1.0 MB is free"):
         prepare(*ready)

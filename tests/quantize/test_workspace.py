@@ -10,13 +10,13 @@ from harness.base.folders import replacing_folder
 from harness.base.progress import ProgressView
 from harness.replicas.child import Child
 from quantize import supervise
-from quantize.extension_lock import compiling
+from quantize.environment import compiling
 from quantize.workspace import Workspace
 
 
 @pytest.fixture
 def workspace(tmp_path):
-    return Workspace.beside(tmp_path / "out")
+    return Workspace(tmp_path / "out")
 
 
 def test_two_processes_never_build_one_folder(workspace):
