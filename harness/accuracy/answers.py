@@ -1,12 +1,12 @@
 """An accuracy run's answers as text, beside their references."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from pathlib import Path
 
 from harness.accuracy import sentences
-from harness.accuracy.scorers import ROW_METRICS, scorer_of
+from harness.accuracy.scorers import ROW_METRICS, Scores, scorer_of
 from harness.base.errors import InputError
 from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint, find_checkpoint
@@ -24,11 +24,8 @@ from harness.runs.record import RUN_FILE, RunRecord, read_record
 # ROUGE-L takes time by the product of two lengths. Real texts stay under 15,000.
 MAX_TEXT_CHARACTERS = 100_000
 
-_DECODE_BATCH = 2048
 _STAND_IN_TOKENS = 1024
 _WITHOUT_TEXT = ("simulated", "rehearsal")
-
-Decoder = Callable[[Sequence[Ids]], list[str]]
 
 
 @dataclass(frozen=True)
@@ -56,12 +53,12 @@ class AnsweredRun:
     # What is wrong with the run or worth knowing about it, whatever its score.
     findings: list[Finding]
 
-    @property
-    def metrics(self) -> list[str] | None:
-        """None where every row is scored by ROUGE."""
+    @cached_property
+    def scores(self) -> Scores:
+        metrics = self.dataset.metrics and [self.dataset.metrics[row] for row in self.rows]
         if self.dataset.name == "synthetic" and self.benchmark.runner.dataset.columns.metric:
-            return [ROW_METRICS[row % len(ROW_METRICS)] for row in self.rows]
-        return self.dataset.metrics and [self.dataset.metrics[row] for row in self.rows]
+            metrics = [ROW_METRICS[row % len(ROW_METRICS)] for row in self.rows]
+        return scorer_of(self.benchmark).score(self.answers, self.references, metrics, sum(map(len, self.ids)))
 
     @property
     def has_text(self) -> bool:
@@ -105,7 +102,7 @@ def read_answered_run(path: Path, sources: Sources, *, own_model_first: bool = F
         tokenizer = _tokenizer_folder(record, sources.model, own_model_first)
         if record is None:
             refuse_other_benchmarks_tokenizer(tokenizer, benchmark)
-        answers = _open_decoder(tokenizer)(ids)
+        answers = _decode(ids, tokenizer)
     _require_short(answers, "The answer to qsl_idx", log)
     return AnsweredRun(log, record, benchmark, dataset, rows, ids, answers, _references(dataset, rows), findings)
 
@@ -117,7 +114,7 @@ def sources_for_scoring(plan: RunPlan) -> Sources:
     if plan.inputs.dataset is not None:
         _require_scorable(plan.inputs.dataset, plan.benchmark, plan.kind)
     if plan.kind not in _WITHOUT_TEXT:
-        _open_decoder(_tokenizer_folder(None, sources.model, own_model_first=False))
+        load_tokenizer(_tokenizer_folder(None, sources.model, own_model_first=False))
     return sources
 
 
@@ -150,28 +147,19 @@ def _spelt(ids: Iterable[int]) -> str:
     return " ".join(map(str, ids))
 
 
-@lru_cache(maxsize=2)
-def _open_decoder(checkpoint: Checkpoint) -> Decoder:
+def _decode(answers: list[Ids], checkpoint: Checkpoint) -> list[str]:
     """It needs only the tokenizer's files. No code of the model's is run."""
     tokenizer = load_tokenizer(checkpoint)
     # A model's vocabulary may be padded beyond its tokenizer's.
     padded_size = checkpoint.vocab_size if (checkpoint.folder / "config.json").exists() else None
     vocab_size = max(len(tokenizer), padded_size or 0)
-
-    def decode(answers: Sequence[Ids]) -> list[str]:
-        for index, ids in enumerate(answers):
-            if ids.min() < 0 or ids.max() >= vocab_size:
-                raise InputError(
-                    f"The answer to qsl_idx {index} holds ids from {ids.min()} to {ids.max()}, but {checkpoint.name} "
-                    f"has {vocab_size:,} tokens. The log is damaged, or --model is not the model that ran."
-                )
-        texts: list[str] = []
-        for start in range(0, len(answers), _DECODE_BATCH):
-            batch = [ids.tolist() for ids in answers[start : start + _DECODE_BATCH]]
-            texts += tokenizer.batch_decode(batch, skip_special_tokens=True)
-        return texts
-
-    return decode
+    for index, ids in enumerate(answers):
+        if ids.min() < 0 or ids.max() >= vocab_size:
+            raise InputError(
+                f"The answer to qsl_idx {index} holds ids from {ids.min()} to {ids.max()}, but {checkpoint.name} "
+                f"has {vocab_size:,} tokens. The log is damaged, or --model is not the model that ran."
+            )
+    return [tokenizer.decode(ids.tolist(), skip_special_tokens=True) for ids in answers]
 
 
 def _tokenizer_folder(record: RunRecord | None, model: str | None, own_model_first: bool) -> Checkpoint:

@@ -21,7 +21,7 @@ def print_score(console: Console, score: Score, kind: str | None, saved: Path | 
     console.print(
         Text.assemble(verdict, f" {score.target}% of {score.whose}, on {figures['gen_num']:,} samples{label}")
     )
-    targets = "".join(f"{f'to {target}%':>10}" for target in score.targets)
+    targets = "".join(f"{f'to {target}%':>10}" for target in next(iter(score.margins.values())).floors)
     interval_heading = "95% interval" + (" of the difference" if baseline else "")
     console.print(f"  {'':<12}{'score':>9}{'reference':>11}{targets}   {interval_heading}", style="dim")
     for name, margin in score.margins.items():

@@ -1,10 +1,10 @@
 """Each benchmark's scores, as its official script computes and prints them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from rouge_score_rs.rouge_scorer import RougeScorer
 
 from harness.accuracy import exact_match
 from harness.accuracy.sentences import one_sentence_a_line
@@ -20,11 +20,12 @@ _BATCH_PAIRS = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class RowScores:
-    # By key of accuracy.txt, from 0 to 100. NaN where a row does not count for that key.
+class Scores:
+    # Each row's, by key of accuracy.txt, from 0 to 100. NaN where a row does not count for that key.
     points: dict[str, NDArray[np.float64]]
-    # The official `gen_len`.
-    answer_characters: int
+    figures: dict[str, float]
+    # Those that the official script prints, as it prints them.
+    printed: dict[str, float | str]
     findings: list[Finding]
 
 
@@ -33,58 +34,40 @@ class Scorer:
     rouge: tuple[str, ...] = ROUGE
     # Whether what is judged depends on where sentences end.
     needs_punkt: bool = True
-    decimals: int | None = 4
+    # Of each mean. A float has fewer than 20, so that leaves it whole.
+    decimals: int = 4
+    # Whether the official line has its scores as text, and no count of tokens.
     quoted: bool = False
-    counts: tuple[str, ...] = ("gen_len", "gen_num", "gen_tok_len", "tokens_per_sample")
 
-    def score(self, answers: Sequence[str], references: Sequence[str], metrics: Sequence[str] | None) -> RowScores:
-        pairs = [tuple(map(one_sentence_a_line, pair)) for pair in zip(answers, references, strict=True)]
+    def score(self, answers: list[str], references: list[str], metrics: list[str] | None, tokens: int) -> Scores:
+        answers, references = ([one_sentence_a_line(text) for text in texts] for texts in (answers, references))
+        points = {name: np.full(len(answers), np.nan) for name in ("exact_match", "strict", *self.rouge)}
         matched = {row: _EXACT_MATCHES[name] for row, name in enumerate(metrics or ()) if name != "rouge"}
-        points = {name: np.full(len(pairs), np.nan) for name in ("exact_match", *self.rouge)}
-        strict = points["exact_match"].copy()
         for row, match in matched.items():
-            points["exact_match"][row], strict[row] = match(*pairs[row])
-        self._fill_in_rouge(points, pairs, [row for row in range(len(pairs)) if row not in matched])
-        return RowScores(
-            {name: values for name, values in points.items() if not np.isnan(values).all()},
-            sum(len(answer) for answer, _ in pairs),
-            _flattery(points["exact_match"], strict),
-        )
-
-    def figures(self, scores: RowScores, tokens: Sequence[int]) -> dict[str, float]:
-        means = {name: float(np.nanmean(points)) for name, points in scores.points.items()}
-        return {
-            **{name: mean if self.decimals is None else round(mean, self.decimals) for name, mean in means.items()},
-            "gen_len": scores.answer_characters,
-            "gen_num": len(tokens),
-            "gen_tok_len": sum(tokens),
-            "tokens_per_sample": round(sum(tokens) / len(tokens), 1),
-        }
-
-    def printed(self, figures: dict[str, float]) -> dict[str, float | str]:
-        """The line of accuracy.txt."""
-        scores = {name: figures[name] for name in ("exact_match", *self.rouge) if name in figures}
-        counts = {name: figures[name] for name in self.counts}
-        return {**{name: str(value) if self.quoted else value for name, value in scores.items()}, **counts}
-
-    def _fill_in_rouge(
-        self, points: dict[str, NDArray[np.float64]], pairs: Sequence[tuple[str, ...]], rows: list[int]
-    ) -> None:
-        from rouge_score_rs.rouge_scorer import RougeScorer
-
-        scorer = RougeScorer(list(self.rouge), use_stemmer=True)
+            points["exact_match"][row], points["strict"][row] = match(answers[row], references[row])
+        findings = _flattery(points["exact_match"], points.pop("strict"))
+        others = [row for row in range(len(answers)) if row not in matched]
+        rouge = RougeScorer(list(self.rouge), use_stemmer=True)
         # In batches, because the native call cannot be interrupted.
-        for start in range(0, len(rows), _BATCH_PAIRS):
-            batch = rows[start : start + _BATCH_PAIRS]
-            scores = scorer.score_batch([pairs[row][1] for row in batch], [pairs[row][0] for row in batch])
+        for start in range(0, len(others), _BATCH_PAIRS):
+            batch = others[start : start + _BATCH_PAIRS]
+            results = rouge.score_batch([references[row] for row in batch], [answers[row] for row in batch])
             for name in self.rouge:
-                points[name][batch] = [100 * score[name].fmeasure for score in scores]
+                points[name][batch] = [100 * result[name].fmeasure for result in results]
+
+        points = {name: values for name, values in points.items() if not np.isnan(values).all()}
+        means = {name: round(float(np.nanmean(values)), self.decimals) for name, values in points.items()}
+        counts = {"gen_len": sum(map(len, answers)), "gen_num": len(answers)}
+        token_counts = {"gen_tok_len": tokens, "tokens_per_sample": round(tokens / len(answers), 1)}
+        figures = means | counts | token_counts
+        quoted = {name: str(mean) for name, mean in means.items()}
+        return Scores(points, figures, {**quoted, **counts} if self.quoted else {**figures}, findings)
 
 
 _SCORERS = {
     "openorca": Scorer(needs_punkt=False),
-    "cnn_dailymail": Scorer(quoted=True, counts=("gen_len", "gen_num")),
-    "long_context": Scorer(rouge=("rougeL",), decimals=None),
+    "cnn_dailymail": Scorer(quoted=True),
+    "long_context": Scorer(rouge=("rougeL",), decimals=20),
 }
 
 

@@ -1,7 +1,7 @@
 """Score an accuracy run against its benchmark's reference, or against a baseline run."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import get_args
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from harness.accuracy import sentences
 from harness.accuracy.answers import AnsweredRun
-from harness.accuracy.scorers import RowScores, scorer_of
+from harness.accuracy.scorers import scorer_of
 from harness.base.errors import Fault, InputError
 from harness.base.files import read_text, write_text
 from harness.base.findings import Finding, has_errors
@@ -66,8 +66,6 @@ class Score:
     printed: dict[str, float | str]
     exact_sentences: bool
     target: Target
-    # Those that `margins` has.
-    targets: list[Target]
     reference: Accuracy
     whose: str
     margins: dict[str, Margin]
@@ -83,30 +81,29 @@ class Score:
 def score_run(
     run: AnsweredRun, rules: Rules, target: Target, *, baseline: AnsweredRun | None = None, examples: int = 0
 ) -> Score:
-    benchmark, scorer = rules.benchmark, scorer_of(rules.benchmark)
-    scores, figures = _scores_and_figures(run)
+    benchmark, scores, figures = rules.benchmark, run.scores, run.scores.figures
     findings, whose = run.findings + scores.findings, f"{benchmark.title}'s reference"
     judged = {name: value for name, value in benchmark.accuracy.scores.items() if name in scores.points}
-    reference = Accuracy(scores=judged, length=benchmark.accuracy.length)
+    length = benchmark.accuracy.length
     if not judged:
         raise InputError(f"The scorer {benchmark.runner.scorer} gives none of the scores of {benchmark.name}.")
     if lacking := [name for name in benchmark.accuracy.scores if name not in judged]:
         message = f"No row of this run is scored by {' or '.join(lacking)}, which {benchmark.name} is judged on."
         findings.append(Finding.error("accuracy-floor", message))
     # Each sample's score or, against a baseline, its gain.
-    points, base, comparison = {name: scores.points[name] for name in judged}, None, None
+    points, comparison = {name: scores.points[name] for name in judged}, None
     if baseline is not None:
         baseline.require_rows(benchmark, run.dataset, run.rows)
-        base, base_figures = _scores_and_figures(baseline)
-        points = {name: points[name] - base.points[name] for name in judged}
-        comparison, whose = _compare(run, baseline, base_figures, _leading(points)), "the baseline"
-        length = AnswerLength(metric=reference.length.metric, reference=base_figures[reference.length.metric])
-        reference = Accuracy(scores={name: base_figures[name] for name in judged}, length=length)
+        points = {name: points[name] - baseline.scores.points[name] for name in judged}
+        comparison, whose = _compare(run, baseline, _leading(points)), "the baseline"
+        judged = {name: comparison.figures[name] for name in judged}
+        length = AnswerLength(metric=length.metric, reference=comparison.figures[length.metric])
         findings += [finding for finding in baseline.findings if finding.severity == "error"]
-    elif reference.length.metric == "gen_len" and len(run.rows) != benchmark.sample_count:
+    elif length.metric == "gen_len" and length.reference:
         # The reference's is a total over all rows.
-        share = (reference.length.reference or 0) * len(run.rows) / benchmark.sample_count
-        reference = Accuracy(scores=judged, length=AnswerLength(metric="gen_len", reference=round(share)))
+        share = len(run.rows) / benchmark.sample_count
+        length = AnswerLength(metric="gen_len", reference=round(length.reference * share))
+    reference = Accuracy(scores=judged, length=length)
 
     # A row that ran twice is no new evidence.
     distinct = np.unique(run.rows, return_index=True)[1]
@@ -122,20 +119,17 @@ def score_run(
     if run.record is None and not is_copy_of(run.dataset, official.evaluation):
         findings.append(Finding.warning("dataset", f"{run.dataset.name} is not MLPerf's {official.title} set."))
     if not (exact := not run.has_text or sentences.punkt() is not None):
-        message = f"are approximate, since NLTK's sentence data is not installed. To get it, {sentences.SET_UP}."
+        message = f"rougeLsum and gen_len are approximate, since NLTK's sentence data is missing: {sentences.SET_UP}."
         findings.append(
-            Finding.warning("rougelsum-approximate", f"The scores and gen_len {message}")
-            if scorer.needs_punkt
-            else Finding.info("rougelsum-approximate", f"rougeLsum and gen_len, which are not judged, {message}")
+            Finding("rougelsum-approximate", "warning" if scorer_of(benchmark).needs_punkt else "info", message)
         )
     leading = _leading(points)
     worst = [
-        _example(index, list(judged), run, scores, baseline, base)
+        _example(index, list(judged), run, baseline)
         for index in distinct[np.argsort(leading[distinct], kind="stable")[:examples]]
         if leading[index] < (0 if baseline else math.inf)
     ]
-    printed = scorer.printed(figures)
-    return Score(figures, printed, exact, target, targets, reference, whose, margins, worst, comparison, findings)
+    return Score(figures, scores.printed, exact, target, reference, whose, margins, worst, comparison, findings)
 
 
 def save_score(score: Score, run: AnsweredRun, out: Path | None) -> tuple[Path | None, list[Finding]]:
@@ -158,32 +152,16 @@ def save_score(score: Score, run: AnsweredRun, out: Path | None) -> tuple[Path |
     return path, []
 
 
-def _scores_and_figures(run: AnsweredRun) -> tuple[RowScores, dict[str, float]]:
-    scorer = scorer_of(run.benchmark)
-    scores = scorer.score(run.answers, run.references, run.metrics)
-    return scores, scorer.figures(scores, [ids.size for ids in run.ids])
-
-
 def _leading(points: dict[str, NDArray[np.float64]]) -> NDArray[np.float64]:
     """Each row's first that is a number."""
     return reduce(lambda first, later: np.where(np.isnan(first), later, first), points.values())
 
 
-def _example(
-    index: int,
-    judged: list[str],
-    run: AnsweredRun,
-    ours: RowScores,
-    baseline: AnsweredRun | None,
-    base: RowScores | None,
-) -> Example:
-    metric = next(name for name in judged if not np.isnan(ours.points[name][index]))
-    score = round(float(ours.points[metric][index]), 2)
-    example = Example(run.rows[index], metric, score, run.answers[index], run.references[index])
-    if baseline is None or base is None:
-        return example
-    before = round(float(base.points[metric][index]), 2)
-    return replace(example, baseline_score=before, baseline_answer=baseline.answers[index])
+def _example(index: int, judged: list[str], run: AnsweredRun, baseline: AnsweredRun | None) -> Example:
+    metric = next(name for name in judged if not np.isnan(run.scores.points[name][index]))
+    score = round(float(run.scores.points[metric][index]), 2)
+    before = (round(float(baseline.scores.points[metric][index]), 2), baseline.answers[index]) if baseline else ()
+    return Example(run.rows[index], metric, score, run.answers[index], run.references[index], *before)
 
 
 def _margin(
@@ -214,16 +192,14 @@ def _subset_finding(rows: int, all_rows: int, metric: str, margin: Margin, targe
     return Finding.warning("subset", message)
 
 
-def _compare(
-    run: AnsweredRun, baseline: AnsweredRun, figures: dict[str, float], gains: NDArray[np.float64]
-) -> Comparison:
+def _compare(run: AnsweredRun, baseline: AnsweredRun, gains: NDArray[np.float64]) -> Comparison:
     common = [
         _common_tokens(ours, theirs)
         for ours, theirs in zip(run.ids, baseline.ids, strict=True)
         if not np.array_equal(ours, theirs)
     ]
     return Comparison(
-        figures,
+        baseline.scores.figures,
         identical=len(run.ids) - len(common),
         better=int((gains > 0).sum()),
         worse=int((gains < 0).sum()),

@@ -1,10 +1,9 @@
 """`tokenrig plan`."""
 
 from contextlib import suppress
-from enum import StrEnum
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
@@ -12,10 +11,6 @@ from rich.console import Console
 from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
-
-if TYPE_CHECKING:
-    from harness.planning.traffic import Traffic
-    from harness.rules.benchmarks import Benchmark, Rules
 
 _MAX_GPUS = 1024
 _MAX_TOKENS = 10_000_000
@@ -25,16 +20,7 @@ Shape = Annotated[
 ]
 
 
-class DtypeName(StrEnum):
-    fp16 = "fp16"
-    fp8 = "fp8"
-    int4 = "int4"
-    mxfp4 = "mxfp4"
-
-
-class KvDtypeName(StrEnum):
-    fp16 = "fp16"
-    fp8 = "fp8"
+Weights = Literal["fp16", "fp8", "int4", "mxfp4"]
 
 
 def plan(
@@ -46,10 +32,11 @@ def plan(
     gpu: Annotated[str, typer.Option(metavar="NAME|FILE", help="A built-in GPU or a datasheet.")] = "mi300x",
     gpus: Annotated[int, typer.Option(min=1, max=_MAX_GPUS, help="How many.")] = 1,
     dtype: Annotated[
-        DtypeName | None, typer.Option(case_sensitive=False, help="Of the weights; fp8 where the GPU has it.")
+        Weights | None, typer.Option(case_sensitive=False, help="Of the weights; fp8 where the GPU has it.")
     ] = None,
     kv_dtype: Annotated[
-        KvDtypeName | None, typer.Option(case_sensitive=False, help="Of the KV cache; fp8 with fp8 or mxfp4 weights.")
+        Literal["fp16", "fp8"] | None,
+        typer.Option(case_sensitive=False, help="Of the KV cache; fp8 with fp8 or mxfp4 weights."),
     ] = None,
     tensor_parallel: Annotated[int | None, typer.Option(help="GPUs a replica, in place of the best.")] = None,
     gpu_memory_utilization: Annotated[float | None, typer.Option(help="As in vLLM, which sizes it if unset.")] = None,
@@ -67,32 +54,32 @@ def plan(
     as_json: options.Json = False,
 ) -> None:
     """Work out memory, batch sizes and ceilings, with no GPU and no weights."""
-    from harness.planning.capacity import plan_machine
+    from harness.data.lengths import draw_lengths, read_lengths
+    from harness.planning.capacity import plan_machine, rules_for
     from harness.planning.collectives import read_collectives
     from harness.planning.display import print_machine_plan
     from harness.planning.gpu import load_gpu
     from harness.planning.layout import Layout
     from harness.planning.shape import Dtype, KvDtype, load_shape
     from harness.planning.system_file import system_settings, write_system
+    from harness.planning.traffic import Traffic
 
     utilization = _memory_utilization() if gpu_memory_utilization is None else gpu_memory_utilization
     if utilization is not None and not 0 < utilization <= 1:
         raise InputError(f"--gpu-memory-utilization is {utilization:g}; it must be above 0 and at most 1.")
     if simulated and out is None:
         raise InputError("--simulated says what kind of system file to write, so it needs --out.")
-    sheet, rules = load_gpu(gpu), _rules(round_name, benchmark, model)
+    sheet, rules = load_gpu(gpu), rules_for(round_name, benchmark, model)
     model = model or rules.benchmark.runner.model.shape
-    weights: Dtype = dtype.value if dtype else "fp8" if sheet.fp8_tflops else "fp16"
-    cache: KvDtype = kv_dtype.value if kv_dtype else "fp8" if weights in ("fp8", "mxfp4") else "fp16"
-    machine = plan_machine(
-        model,
-        Layout(load_shape(model), sheet, weights, cache, memory_utilization=utilization),
-        gpus,
-        _traffic(lengths, prompt_tokens, answer_tokens, rules.benchmark),
-        rules,
-        tensor_parallel,
-        read_collectives(collectives) if collectives else None,
+    weights: Dtype = dtype or ("fp8" if sheet.fp8_tflops else "fp16")
+    cache: KvDtype = kv_dtype or ("fp8" if weights in ("fp8", "mxfp4") else "fp16")
+    table = (
+        read_lengths(lengths.expanduser()) if lengths else draw_lengths(rules.benchmark, rules.benchmark.sample_count)
     )
+    traffic = Traffic.of(prompt_tokens or table.prompt_tokens, answer_tokens or table.answer_tokens)
+    layout = Layout(load_shape(model), sheet, weights, cache, memory_utilization=utilization)
+    measured = read_collectives(collectives) if collectives else None
+    machine = plan_machine(model, layout, gpus, traffic, rules, tensor_parallel, measured)
     written = None
     if out is not None and machine.chosen.fits:
         written = write_system(system_settings(machine, gpu, benchmark, simulated=simulated), out).absolute()
@@ -111,29 +98,3 @@ def _memory_utilization() -> float | None:
         if tuple(map(int, metadata.version("vllm").split(".")[:2])) < (0, 34):
             return 0.96
     return None
-
-
-def _rules(round_name: str | None, benchmark: str | None, model: str | None) -> "Rules":
-    """A model that has a benchmark's shape stands for that benchmark, if the round has it."""
-    from harness.planning.shape import load_shape
-    from harness.rules.benchmarks import all_benchmarks, load_rules
-
-    if benchmark is None and model is not None:
-        shape, named = load_shape(model), load_rules(round_name).round.name
-        for each in all_benchmarks():
-            if each.run and load_shape(each.run.model.shape).parameters == shape.parameters:
-                benchmark = each.name if round_name is None or named in each.rounds else None
-    return load_rules(round_name, benchmark)
-
-
-def _traffic(
-    lengths: Path | None, prompt_tokens: int | None, answer_tokens: int | None, benchmark: "Benchmark"
-) -> "Traffic":
-    from harness.data.lengths import draw_lengths, read_lengths
-    from harness.planning.traffic import Traffic
-
-    table = read_lengths(lengths.expanduser()) if lengths else draw_lengths(benchmark, benchmark.sample_count)
-    return Traffic.of(
-        [prompt_tokens] * len(table) if prompt_tokens else table.prompt_tokens,
-        [answer_tokens] * len(table) if answer_tokens else table.answer_tokens,
-    )

@@ -23,7 +23,9 @@ class TargetName(StrEnum):
     low = "99"
 
 
+@options.with_choices
 def score(
+    choices: "Choices",
     folder: Annotated[Path | None, typer.Argument(metavar="RUN", help="An accuracy run's folder, or its log.")] = None,
     baseline: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Judge against this run of the same rows, sample by sample.")
@@ -36,15 +38,8 @@ def score(
         ScenarioName | None,
         typer.Option("--run", case_sensitive=False, help="In place of RUN: first run this scenario's accuracy test."),
     ] = None,
-    system: options.System = "demo",
-    benchmark: options.Benchmark = None,
-    model: options.Model = None,
-    dataset: options.Dataset = None,
     qps: Annotated[float | None, typer.Option(help="With --run: the target rate.")] = None,
     samples: Annotated[int | None, typer.Option(help="With --run: a trial of exactly this many samples.")] = None,
-    user_conf: options.UserConf = None,
-    round_name: options.Round = None,
-    assignments: options.Set = None,
     out: options.Out = None,
     _tune_host: options.TuneHost = False,
     why: options.Why = False,
@@ -54,20 +49,22 @@ def score(
     from harness.accuracy.answers import Sources, read_answered_run
     from harness.accuracy.display import print_score
     from harness.accuracy.scoring import save_score, score_run
+    from harness.config.layers import DEFAULT_SYSTEM
 
     if (folder is None) == (scenario is None):
         raise InputError("Name an accuracy run's folder, or give --run offline to make one, but not both.")
-    if folder is not None and (system != "demo" or assignments or user_conf or (qps, samples) != (None, None)):
+    for_a_new_run = choices.system != DEFAULT_SYSTEM or choices.assignments or choices.user_conf
+    if folder is not None and (for_a_new_run or (qps, samples) != (None, None)):
         raise InputError("--system, --set, --user-conf, --qps and --samples go with --run. A finished run is as it is.")
-    sources = Sources(model, dataset, benchmark)
+    sources = Sources(*map(choices.flags.get, ("model", "dataset", "benchmark")))
     base = read_answered_run(baseline.expanduser(), sources, own_model_first=True) if baseline else None
     if folder is None:
-        given = {"benchmark": benchmark, "model": model, "dataset": dataset, "round": round_name}
-        choices = options.choices(system, assignments, user_conf, qps=qps, samples=samples, **given)
+        choices = choices.plus(qps=qps, samples=samples)
         folder, sources = _run_accuracy_test(choices, scenario or ScenarioName.offline, out, base, why)
         out = None
     run = read_answered_run(folder.expanduser(), sources)
-    rules = run.benchmark.in_round(round_name or (run.record.round if run.record else max(run.benchmark.rounds)))
+    own_round = run.record.round if run.record else max(run.benchmark.rounds)
+    rules = run.benchmark.in_round(choices.flags.get("round") or own_round)
     goal = target.value if target else rules.benchmark.targets[-1]
     result = score_run(run, rules, goal, baseline=base, examples=worst)
     saved, notes = save_score(result, run, out)

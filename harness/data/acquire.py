@@ -7,11 +7,11 @@ from harness.base.errors import InputError
 from harness.base.folders import format_bytes
 from harness.base.progress import ProgressView
 from harness.data import openorca
-from harness.data.conversion import Stored, already_stored, calibration_rows, read_copy_of, store
-from harness.data.dataset import official_files, read_dataset
+from harness.data.conversion import Stored, calibration_rows, holds, store
+from harness.data.dataset import official_files, read_dataset, stored_name
 from harness.data.download import download
 from harness.data.rebuild import rebuild
-from harness.rules.benchmarks import Benchmark, DataFile
+from harness.rules.benchmarks import Benchmark
 
 
 def fetch_official(
@@ -22,20 +22,16 @@ def fetch_official(
     for name, file in official_files(benchmark).items():
         if calibration_only and name != "calibration":
             continue
-        if (stored := already_stored(folder, name, benchmark)) is None:
-            path, url = folder / file.file_name, file.url if mirror is None else mirror
+        path, url = folder / stored_name(name, benchmark), file.url if mirror is None else mirror
+        if not holds(name, benchmark, path):
+            path = folder / file.file_name
             if url is None:
                 raise InputError(f"{benchmark.name} names no address for {path.name}. Give --url, or --dataset FILE.")
             with view.activity(f"Downloading {path.name}"):
-                is_right = partial(_holds, file, benchmark)
+                is_right = partial(holds, name, benchmark)
                 download(f"{url.rstrip('/')}/{path.name}", path, is_right, lambda n: view.tick(f", {format_bytes(n)}"))
-            stored = store(read_dataset(str(path), benchmark), benchmark, folder)
-        files.append(stored)
+        files.append(store(read_dataset(str(path), benchmark), benchmark, folder))
     return files
-
-
-def _holds(file: DataFile, benchmark: Benchmark, path: Path) -> bool:
-    return read_copy_of(file, path, benchmark) is not None
 
 
 def convert_copy(name: str, benchmark: Benchmark, model: str | None, folder: Path) -> list[Stored]:
@@ -54,10 +50,6 @@ def rebuild_from(
         raise InputError(f"Only OpenORCA can be rebuilt. For {benchmark.name}, download it, or give --dataset FILE.")
     tokenizer, rows = openorca.Llama2Tokenizer(model), rows or benchmark.runner.dataset.evaluation.rows
     with view.activity(f"Filtering {source}"):
-        dataset = rebuild(
-            source, tokenizer, rows, folder, lambda done, total: view.tick(f", {done:,} of {total:,} rows")
-        )
-    return [
-        store(dataset, benchmark, folder, tokenizer),
-        store(calibration_rows(dataset, benchmark), benchmark, folder),
-    ]
+        dataset = rebuild(source, tokenizer, rows, folder, view.tick)
+    calibration = calibration_rows(dataset, benchmark)
+    return [store(dataset, benchmark, folder, tokenizer), store(calibration, benchmark, folder)]

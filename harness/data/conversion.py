@@ -10,7 +10,7 @@ from harness.base.findings import Finding
 from harness.data import openorca
 from harness.data.dataset import METADATA_KEYS, Dataset, is_copy_of, official_files, read_dataset, stored_name
 from harness.data.token_rows import TokenRows
-from harness.rules.benchmarks import Benchmark, Columns, DataFile
+from harness.rules.benchmarks import Benchmark, Columns
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def store(
         path = folder / f"{Path(dataset.name).name.partition('.')[0].removesuffix(mark)}{mark}.parquet"
     else:
         path = folder / stored_name(official, benchmark)
-        if already_stored(folder, official, benchmark):
+        if holds(official, benchmark, path):
             return Stored(path, dataset.rows, official, evidence)
         if path.exists():
             spare = (path.with_name(f"{path.name}.replaced-{number}") for number in range(1, 1000))
@@ -93,19 +93,12 @@ def store(
     return Stored(path, dataset.rows, official, evidence)
 
 
-def already_stored(folder: Path, name: str, benchmark: Benchmark) -> Stored | None:
-    path = folder / stored_name(name, benchmark)
-    if (dataset := read_copy_of(official_files(benchmark)[name], path, benchmark)) is None:
-        return None
-    return Stored(path, dataset.rows, name, "it was verified when stored, and its rows are unchanged")
-
-
-def read_copy_of(file: DataFile, path: Path, benchmark: Benchmark) -> Dataset | None:
+def holds(name: str, benchmark: Benchmark, path: Path) -> bool:
+    """Whether the file is there, and has the official rows of that name."""
     try:
-        dataset = read_dataset(str(path), benchmark)
+        return is_copy_of(read_dataset(str(path), benchmark), official_files(benchmark)[name])
     except InputError:
-        return None
-    return dataset if is_copy_of(dataset, file) else None
+        return False
 
 
 def finding_for(stored: Stored) -> Finding:

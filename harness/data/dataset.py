@@ -199,10 +199,8 @@ def _read_table(data: bytes, path: Path, names: Columns) -> tables.Table:
     if named in ("pkl", "pickle"):
         return tables.read_pickle(data, path)
     text = decode_text(data, path)
-    if re.match(r"\s*\[\s*[{\]]", text):
-        return tables.read_json_array(text, path)
-    if re.match(r"\s*{", text) or named in ("jsonl", "ndjson", "json"):
-        return tables.read_json_lines(text, path)
+    if re.match(r"\s*\[?\s*{", text) or named in ("jsonl", "ndjson", "json"):
+        return tables.read_json(text, path)
     return tables.read_csv(text, path, known_columns=(names.ids, "question", names.text))
 
 

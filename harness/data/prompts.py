@@ -111,6 +111,7 @@ def refuse_other_benchmarks_tokenizer(checkpoint: Checkpoint, benchmark: Benchma
         )
 
 
+@lru_cache(maxsize=2)
 def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool = False) -> Any:
     if not any((checkpoint.folder / name).exists() for name in ("tokenizer.json", "tokenizer.model", "vocab.json")):
         raise InputError(

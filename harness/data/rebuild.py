@@ -18,9 +18,9 @@ _BATCH_ROWS = 2000
 
 
 def rebuild(
-    source: str, tokenizer: openorca.Llama2Tokenizer, rows: int, scratch: Path, on_progress: Callable[[int, int], None]
+    source: str, tokenizer: openorca.Llama2Tokenizer, rows: int, scratch: Path, on_progress: Callable[[str], None]
 ) -> Dataset:
-    """`on_progress` is told the rows read and their total. The source is unpacked below `scratch` meanwhile."""
+    """The source is unpacked below `scratch` meanwhile."""
     require("datasets", "data", "Rebuilding the dataset")
     with scratch_folder(scratch) as cache:
         table = _load(source, str(cache))
@@ -30,7 +30,7 @@ def rebuild(
             for position, origin in _kept_rows(batch, tokenizer):
                 kept.append(number * _BATCH_ROWS + position)
                 origins.append(origin)
-            on_progress(number * _BATCH_ROWS + len(batch["id"]), len(table))
+            on_progress(f", {number * _BATCH_ROWS + len(batch['id']):,} of {len(table):,} rows")
         drawn = table[[kept[index] for index in openorca.draw_evaluation_rows(origins, rows)]]
     system_prompts = [text or "" for text in drawn["system_prompt"]]
     return Dataset(

@@ -103,38 +103,30 @@ def read_csv(text: str, path: Path, known_columns: Collection[str]) -> Table:
     return Table(path, _by_plain_name(columns, path), line_numbers)
 
 
-def read_json_lines(text: str, path: Path) -> Table:
-    records, line_numbers = [], []
-    for line, content in enumerate(text.split("\n"), 1):
-        if not content.strip():
-            continue
-        try:
-            record = json.loads(content.lstrip("\ufeff"))
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "nested too deeply")
-            raise InputError(f"{path}, line {line}: {cause}. Each line must be one JSON object.") from None
-        if not isinstance(record, dict):
-            raise InputError(f"{path}, line {line}: each line must be one JSON object.")
-        records.append(_by_plain_name(record.items(), f"{path}, line {line}"))
-        line_numbers.append(line)
-        _check_rows(len(records), path)
-    return Table(path, _columns_of(records), line_numbers)
-
-
-def read_json_array(text: str, path: Path) -> Table:
-    try:
-        records = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON, or is cut off: {first_line(error)}.") from None
+def read_json(text: str, path: Path) -> Table:
+    """An array of objects, or an object a line."""
+    if re.match(r"\s*\[", text):
+        lines, records = [], _parse_json(text, path, 1)
+    else:
+        contents = {line: content for line, content in enumerate(text.split("\n"), 1) if content.strip()}
+        _check_rows(len(contents), path)
+        lines, records = list(contents), [_parse_json(content, path, line) for line, content in contents.items()]
     _check_rows(len(records), path)
-    if not all(isinstance(record, dict) for record in records):
-        raise InputError(f"{path} must be a JSON array of objects, one for each row.")
-    return Table(path, _columns_of([_by_plain_name(record.items(), path) for record in records]))
-
-
-def _columns_of(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    for row, record in enumerate(records):
+        where = f"{path}, line {lines[row]}" if lines else f"{path}, row {row}"
+        if not isinstance(record, dict):
+            raise InputError(f"{where}: each row must be one JSON object.")
+        records[row] = _by_plain_name(record.items(), where)
     names = dict.fromkeys(name for record in records for name in record)
-    return {name: [record.get(name) for record in records] for name in names}
+    return Table(path, {name: [record.get(name) for record in records] for name in names}, lines)
+
+
+def _parse_json(text: str, path: Path, first_line_number: int) -> Any:
+    try:
+        return json.loads(text.lstrip("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        line, cause = first_line_number + getattr(error, "lineno", 1) - 1, getattr(error, "msg", "nested too deeply")
+        raise InputError(f"{path}, line {line}: {cause}. It must be a JSON array, or one object a line.") from None
 
 
 def read_parquet(data: bytes, path: Path) -> Table:

@@ -78,7 +78,7 @@ def samples_per_second(spec: EngineSpec, prompt_tokens: ArrayLike, max_tokens: i
     if not options.cost.step_s(1, 1, 1, 1):
         return math.inf
     answers = options.answer_tokens or draw_lengths(load_benchmark(spec.benchmark), len(prompts)).answer_tokens
-    traffic = Traffic.of(prompts, np.broadcast_to(np.minimum(answers, max_tokens), len(prompts)))
+    traffic = Traffic.of(prompts, np.minimum(answers, max_tokens))
     step_tokens_each = 1 + (traffic.mean_prompt_tokens - 1) / traffic.mean_answer_tokens
     sequences = min(
         options.max_num_seqs,

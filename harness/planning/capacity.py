@@ -9,10 +9,10 @@ from harness.planning import roofline
 from harness.planning.collectives import CollectivesReport
 from harness.planning.forecast import Forecast, Rate
 from harness.planning.layout import Layout
-from harness.planning.shape import BYTES_PER_VALUE, LLAMA_STYLE_TYPES
+from harness.planning.shape import BYTES_PER_VALUE, LLAMA_STYLE_TYPES, load_shape
 from harness.planning.traffic import Traffic
-from harness.rules.benchmarks import Rules
-from harness.rules.rounds import LatencyLimits, Scenario
+from harness.rules.benchmarks import Rules, all_benchmarks, load_rules
+from harness.rules.rounds import LatencyLimits, Scenario, load_round
 
 _CONTEXTS = (1_000, 4_000, 16_000, 64_000, 128_000, 200_000)
 _CLEARLY_BETTER = 1.25
@@ -104,6 +104,15 @@ class MachinePlan:
         }
 
 
+def rules_for(round_name: str | None, benchmark: str | None, model: str | None) -> Rules:
+    """A model that has a benchmark's shape stands for that benchmark, if the round has it."""
+    for each in all_benchmarks() if benchmark is None and model is not None else ():
+        has_shape = each.run and load_shape(each.run.model.shape).parameters == load_shape(str(model)).parameters
+        if has_shape and (round_name is None or load_round(round_name).name in each.rounds):
+            return load_rules(round_name, each.name)
+    return load_rules(round_name, benchmark)
+
+
 def plan_machine(
     model: str,
     one_gpu: Layout,
@@ -175,7 +184,7 @@ def _caveats(model: str, chosen: Forecast) -> list[Finding]:
     if shape.model_type not in LLAMA_STYLE_TYPES:
         message = f"{model} has model_type {shape.model_type}. It is counted as a Llama, which it may not be."
         findings.append(Finding.warning("architecture", message))
-    if not gpu.computes_in(layout.dtype):
+    if layout.dtype in ("fp8", "mxfp4") and gpu.arithmetic(layout.dtype) == "fp16_tflops":
         message = f"{gpu.name} has no {layout.dtype.upper()} arithmetic. The weights are widened to 16 bits for it."
         findings.append(Finding.warning(f"no-{layout.dtype}", message))
     if chosen.traffic.max_context_tokens > (shape.max_position_embeddings or float("inf")):

@@ -1,7 +1,8 @@
 """What one layout gives on a whole machine: its ceiling, and an estimate for each scenario."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 from harness.planning import roofline
 from harness.planning.gpu import PEAK
@@ -60,12 +61,7 @@ class Forecast:
             return rate
         queued = self.replicas * roofline.prompts_per_s(self.likely_cost, self.traffic, limits.ttft_ms)
         qps = min(rate.queries_per_second, queued)
-        tokens_per_second = qps * self.traffic.mean_answer_tokens
-        return (
-            replace(rate, tokens_per_second=tokens_per_second, queries_per_second=qps)
-            if tokens_per_second >= 1
-            else None
-        )
+        return Rate(qps * self.traffic.mean_answer_tokens, qps, rate.sequences, rate.step) if qps > 0 else None
 
     def max_num_seqs(self, limits: LatencyLimits | None = None) -> int:
         """A starting value. Under limits it is the batch whose steps just reach the TPOT limit."""
@@ -74,10 +70,13 @@ class Forecast:
         return rate.sequences if rate else min(most, 1)
 
     def _rate(self, cost: StepCost, sequences: int, limits: LatencyLimits | None, tpot_share: float) -> Rate | None:
+        """With the largest batch, up to `sequences`, whose step keeps to that share of the TPOT limit."""
         if not self.fits or (limits and roofline.prefill(cost, self.traffic.p99_prompt_tokens).ms > limits.ttft_ms):
             return None
-        state = roofline.steady_state(cost, self.traffic, sequences, limits.tpot_ms * tpot_share if limits else None)
-        if state is None:
+        step = partial(roofline.steady_step, cost, self.traffic)
+        if limits:
+            sequences = bisect_right(range(1, sequences + 1), limits.tpot_ms * tpot_share, key=lambda n: step(n).ms)
+        if not sequences:
             return None
-        total = self.replicas * state.tokens_per_second
-        return Rate(total, total / self.traffic.mean_answer_tokens, state.sequences, state.step)
+        total = self.replicas * 1e3 * sequences / step(sequences).ms
+        return Rate(total, total / self.traffic.mean_answer_tokens, sequences, step(sequences))

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from harness.base.files import read_yaml, shipped_file, shipped_names
 from harness.base.schema import Strict, validate
@@ -25,13 +25,8 @@ class Efficiency(Strict):
 PEAK = Efficiency(compute=1, memory=1, link=1, overlap=1, overhead_us_per_layer=0, all_reduce_latency_us=0)
 
 
-class Measured(Strict):
-    """The best that any kernel has sustained on the card, at its usual power limit."""
-
-    memory_tb_s: float | None = Field(default=None, ge=0.001, le=100)
-    fp16_tflops: float | None = Field(default=None, ge=0.001, le=1e6)
-    fp8_tflops: float | None = Field(default=None, ge=0.001, le=1e6)
-    fp4_tflops: float | None = Field(default=None, ge=0.001, le=1e6)
+_Rate = Literal["memory_tb_s", "fp16_tflops", "fp8_tflops", "fp4_tflops"]
+_ARITHMETIC: dict[Dtype, _Rate] = {"fp8": "fp8_tflops", "mxfp4": "fp4_tflops"}
 
 
 class Gpu(Strict):
@@ -46,7 +41,8 @@ class Gpu(Strict):
     fp16_tflops: float = Field(ge=0.001, le=1e6)
     fp8_tflops: float | None = Field(default=None, ge=0.001, le=1e6)
     fp4_tflops: float | None = Field(default=None, ge=0.001, le=1e6)
-    measured: Measured = Measured()
+    # The best that any kernel has sustained on the card, at its usual power limit.
+    measured: dict[_Rate, PositiveFloat] = Field(default_factory=dict)
     link_gb_s: float = Field(default=31.5, ge=0.001, le=1e5)
     topology: Literal["switch", "mesh"] = "switch"
     gpus_per_host: int = Field(default=8, ge=1, le=1024)
@@ -55,27 +51,17 @@ class Gpu(Strict):
     # A built-in system with the settings that vLLM needs on this GPU, for a planned one to extend.
     base_system: str | None = None
 
-    def bytes_per_s(self, efficiency: Efficiency) -> float:
-        return 1e12 * min(self.memory_tb_s * efficiency.memory, self.measured.memory_tb_s or math.inf)
+    def per_s(self, rate: _Rate, efficiency: float) -> float:
+        """Bytes or operations."""
+        return 1e12 * min(float(getattr(self, rate)) * efficiency, self.measured.get(rate, math.inf))
 
-    def flops(self, dtype: Dtype, efficiency: Efficiency) -> float:
-        datasheet, measured = self._tflops(dtype)
-        return 1e12 * min(datasheet * efficiency.compute, measured or math.inf)
+    def arithmetic(self, dtype: Dtype) -> _Rate:
+        """A format that it cannot compute in is widened to 16 bits."""
+        return _ARITHMETIC[dtype] if dtype in _ARITHMETIC and getattr(self, _ARITHMETIC[dtype]) else "fp16_tflops"
 
     def basis(self, dtype: Dtype) -> str:
         """What a ceiling in `dtype` rests on."""
-        return "measured GEMM rate" if self._tflops(dtype)[1] else "datasheet"
-
-    def computes_in(self, dtype: Dtype) -> bool:
-        return {"fp8": self.fp8_tflops, "mxfp4": self.fp4_tflops}.get(dtype, self.fp16_tflops) is not None
-
-    def _tflops(self, dtype: Dtype) -> tuple[float, float | None]:
-        """By the datasheet, and as measured. A format with no arithmetic of its own is widened to 16 bits."""
-        if dtype == "fp8" and self.fp8_tflops:
-            return self.fp8_tflops, self.measured.fp8_tflops
-        if dtype == "mxfp4" and self.fp4_tflops:
-            return self.fp4_tflops, self.measured.fp4_tflops
-        return self.fp16_tflops, self.measured.fp16_tflops
+        return "measured GEMM rate" if self.arithmetic(dtype) in self.measured else "datasheet"
 
     def link_bytes_per_s(self, gpus: int) -> float:
         """Among so many GPUs. A mesh has one link to each peer, so a small group leaves most of them idle."""

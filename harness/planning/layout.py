@@ -57,9 +57,9 @@ class Layout:
 
     def step_cost(self, efficiency: Efficiency) -> StepCost:
         shape, gpu, gpus = self.shape, self.gpu, self.tensor_parallel
-        bytes_per_s = gpu.bytes_per_s(efficiency)
+        bytes_per_s = gpu.per_s("memory_tb_s", efficiency.memory)
         fp16_flops, linear_flops, attention_flops = (
-            gpus * gpu.flops(dtype, efficiency) for dtype in ("fp16", self.dtype, self.kv_dtype)
+            gpus * gpu.per_s(gpu.arithmetic(dtype), efficiency.compute) for dtype in ("fp16", self.dtype, self.kv_dtype)
         )
         read_bytes = shape.linear_parameters * BYTES_PER_VALUE[self.dtype] + 2 * shape.head_parameters
         pair_flop = 4 * shape.num_hidden_layers * shape.num_attention_heads * shape.head_size

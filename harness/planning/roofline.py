@@ -1,9 +1,7 @@
 """Rates and latencies that follow from a step's cost."""
 
-import bisect
 import math
 from dataclasses import dataclass
-from functools import partial
 
 from harness.planning.step_cost import StepCost
 from harness.planning.traffic import Traffic
@@ -19,27 +17,8 @@ class Duration:
     bound: str
 
 
-@dataclass(frozen=True)
-class SteadyState:
-    """One replica that keeps so many sequences decoding, and takes on prompts as fast as answers end."""
-
-    sequences: int
-    tokens_per_second: float
-    step: Duration
-
-
-def steady_state(
-    cost: StepCost, traffic: Traffic, max_sequences: int, step_limit_ms: float | None = None
-) -> SteadyState | None:
-    """With the largest batch whose step keeps to the limit, or None if not even one sequence does."""
-    step = partial(steady_step, cost, traffic)
-    batch = max_sequences
-    if step_limit_ms is not None:
-        batch = bisect.bisect_right(range(1, batch + 1), step_limit_ms, key=lambda sequences: step(sequences).ms)
-    return SteadyState(batch, 1e3 * batch / step(batch).ms, step(batch)) if batch else None
-
-
 def steady_step(cost: StepCost, traffic: Traffic, sequences: float) -> Duration:
+    """Of a replica that keeps so many sequences decoding, and takes on prompts as fast as answers end."""
     prompts = sequences / traffic.mean_answer_tokens
     # A prompt's own step gives its answer's first token.
     decoding = sequences - prompts

@@ -20,7 +20,8 @@ class Traffic:
 
     @classmethod
     def of(cls, prompt_tokens: ArrayLike, answer_tokens: ArrayLike) -> Self:
-        prompts, answers = np.asarray(prompt_tokens, dtype=float), np.asarray(answer_tokens, dtype=float)
+        """Either may be one length for all."""
+        prompts, answers = np.array(np.broadcast_arrays(prompt_tokens, answer_tokens), dtype=float).reshape(2, -1)
         return cls(
             mean_prompt_tokens=float(prompts.mean()),
             mean_answer_tokens=float(answers.mean()),

@@ -53,13 +53,13 @@ def test_parity_with_the_official_scorers_library(monkeypatch, has_punkt):
     split = PunktSentenceTokenizer().tokenize  # untrained, since NLTK's data is no package
     monkeypatch.setattr(sentences, "punkt", lambda: split if has_punkt else None)
     pairs = [(f" {answer}\n", reference) for answer in TEXTS for reference in TEXTS]
-    ours = scorer_of(RULES.benchmark).score(*zip(*pairs, strict=True), None)
+    ours = scorer_of(RULES.benchmark).score(*zip(*pairs, strict=True), None, 1)
     official = RougeScorer(list(ROUGE), use_stemmer=True)
     split_pairs = [["\n".join(split(text.strip())) for text in pair] for pair in pairs]
     theirs = [official.score(reference, answer) for answer, reference in split_pairs]
     for name in ROUGE[: 3 + has_punkt]:
         assert ours.points[name].tolist() == [100 * scores[name].fmeasure for scores in theirs]
-    assert not has_punkt or ours.answer_characters == sum(len(answer) for answer, _ in split_pairs)
+    assert not has_punkt or ours.figures["gen_len"] == sum(len(answer) for answer, _ in split_pairs)
 
 
 def test_a_baseline_is_compared_sample_by_sample(foreign_run):

@@ -58,9 +58,9 @@ def test_exact_match_keeps_the_official_quirks(match, answer, reference, officia
 @pytest.mark.slow
 def test_8b_counts_characters_after_splitting_and_prints_its_scores_as_text(punkt):
     scorer = scorer_of(load_benchmark("llama3.1-8b"))
-    scores = scorer.score([" Dr. Ruiz left.   Rain fell. "], ["Rain fell. Ruiz left."], None)
+    scores = scorer.score([" Dr. Ruiz left.   Rain fell. "], ["Rain fell. Ruiz left."], None, 9)
     assert sentences.one_sentence_a_line(" Dr. Ruiz left.   Rain fell. ") == "Dr. Ruiz left.\nRain fell."
-    assert str(scorer.printed(scorer.figures(scores, [9]))) == (
+    assert str(scores.printed) == (
         "{'rouge1': '88.8889', 'rouge2': '57.1429', 'rougeL': '44.4444', 'rougeLsum': '88.8889', "
         "'gen_len': 25, 'gen_num': 1}"
     )

@@ -15,7 +15,7 @@ from harness.base.files import SHIPPED, read_yaml, shipped_file, shipped_names
 from harness.cli import plan as command
 from harness.config.layers import Choices, resolve
 from harness.planning import roofline
-from harness.planning.capacity import plan_machine
+from harness.planning.capacity import plan_machine, rules_for
 from harness.planning.gpu import PEAK, gpu_called, load_gpu
 from harness.planning.layout import Layout
 from harness.planning.shape import ModelShape, load_shape, shape_of
@@ -122,7 +122,7 @@ def test_a_benchmark_brings_its_model_lengths_and_limits_into_the_written_system
 
 @pytest.mark.parametrize(("round_name", "benchmark"), [(None, "llama3.1-405b"), ("v6.1", "llama2-70b")])
 def test_a_benchmarks_model_stands_for_it_in_a_round_that_has_it(round_name, benchmark):
-    assert command._rules(round_name, None, "llama3.1-405b").benchmark.name == benchmark
+    assert rules_for(round_name, None, "llama3.1-405b").benchmark.name == benchmark
 
 
 @pytest.mark.parametrize(("version", "written"), [("0.26.0", 0.96), ("0.34.0", None), ("0.35.1.dev3+rocm", None)])
@@ -196,8 +196,8 @@ def test_any_plan_is_consistent(gpu, model, gpus, dtype, lengths):
 
 def test_a_larger_batch_never_lowers_the_ceiling():
     cost = replace(plan().chosen.layout, tensor_parallel=2).step_cost(PEAK)
-    rates = [roofline.steady_state(cost, TRAFFIC, batch).tokens_per_second for batch in range(1, 999, 7)]
-    assert rates == pytest.approx(sorted(rates))
+    rates = [batch / roofline.steady_step(cost, TRAFFIC, batch).ms for batch in range(1, 999, 7)]
+    assert rates == pytest.approx(sorted(rates), rel=1e-6)
 
 
 def test_a_config_reads_the_same_however_it_was_saved(tmp_path):
