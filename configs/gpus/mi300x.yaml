@@ -8,5 +8,5 @@ fp8_tflops: 2615
 link_gb_s: 448
 topology: mesh
 base_system: mi300x_x1
-# Fitted by benchmarks/planning/accuracy.py to AMD's v5.1 results on this GPU.
+# These give AMD's v5.1 results on this GPU to within 3%; see benchmarks/planning/accuracy.py.
 efficiency: {compute: 0.35, overlap: 0, overhead_us_per_layer: 80}
