@@ -130,6 +130,7 @@ class VirtualRunner:
         progress = trace.progress
         if isinstance(event, FirstToken):
             sample.first_token_s = now_s
+            progress.started += 1
             progress.ttft_over_limit += (now_s - sample.issued_s) * 1e3 > self.limits.ttft_ms
         else:
             sample.finished_s, sample.output_tokens = now_s, len(event.tokens)

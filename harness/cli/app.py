@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import harness
+from harness.base.console import make_console, print_findings
 from harness.base.errors import InputError
 from harness.cli import (
     bench_collectives,
@@ -25,6 +26,7 @@ from harness.cli import (
     sweep,
     tune,
 )
+from harness.preflight.host_tuner import left_tuned
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
@@ -57,9 +59,12 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """An MLPerf Inference harness for LLMs: from a checkpoint to a checked submission."""
+    if context.invoked_subcommand != "doctor":  # which lists it among its findings
+        print_findings(make_console(stderr=True), left_tuned())
 
 
 def run_command(arguments: list[str]) -> None:

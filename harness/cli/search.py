@@ -1,8 +1,7 @@
 """`tokenrig search`."""
 
 from collections.abc import Sequence
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from rich.console import Console
@@ -20,9 +19,7 @@ if TYPE_CHECKING:
 _MAX_BUDGET_S = 30 * 86_400
 
 
-class OnlineScenario(StrEnum):
-    server = "server"
-    interactive = "interactive"
+OnlineScenario = Annotated[Literal["server", "interactive"], typer.Argument(case_sensitive=False)]
 
 
 def checked_budget(budget_s: float | None) -> float | None:
@@ -32,7 +29,7 @@ def checked_budget(budget_s: float | None) -> float | None:
 
 
 def search(
-    scenario: Annotated[OnlineScenario, typer.Argument(case_sensitive=False)] = OnlineScenario.server,
+    scenario: OnlineScenario = "server",
     system: options.System = "demo",
     benchmark: options.Benchmark = None,
     model: options.Model = None,
@@ -48,6 +45,7 @@ def search(
     round_name: options.Round = None,
     assignments: options.Set = None,
     out: options.Out = None,
+    _tune_host: options.TuneHost = False,
     why: options.Why = False,
     as_json: options.Json = False,
 ) -> None:
@@ -59,7 +57,7 @@ def search(
         choices=options.choices(
             system, assignments, benchmark=benchmark, model=model, dataset=dataset, round=round_name
         ),
-        scenario=scenario.value,
+        scenario=scenario,
         start_qps=qps,
         samples=samples,
         budget_s=budget,
@@ -79,12 +77,9 @@ def search(
 
 
 def print_probes(console: Console, probes: Sequence["Probe"]) -> None:
-    """A sweep's points have a throughput too."""
-    names = {"tokens_per_second": "tokens/s", "ttft_p99_ms": "TTFT p99 ms", "tpot_p99_ms": "TPOT p99 ms"}
-    names = {name: title for name, title in names.items() if hasattr(probes[0], name)}
-    console.print("  queries/s  outcome     samples    length" + "".join(f"{title:>13}" for title in names.values()))
+    console.print("  queries/s  outcome     samples    length     tokens/s  TTFT p99 ms  TPOT p99 ms")
     for probe in probes:
-        values = (getattr(probe, name) for name in names)
+        values = (probe.tokens_per_second, probe.ttft_p99_ms, probe.tpot_p99_ms)
         figures = "".join(f"{'-' if value is None else f'{value:,.1f}':>13}" for value in values)
         length = f"{probe.samples:>10,}{format_duration(probe.duration_s):>10}"
         outcome = (f"{probe.outcome:9}", {"passed": "green", "failed": "red"}.get(probe.outcome, "yellow"))

@@ -10,7 +10,7 @@ from harness.base.errors import Fault, InputError
 from harness.base.findings import Finding
 from harness.cli import options
 from harness.cli.output import finish, print_json
-from harness.cli.run import ScenarioName
+from harness.rules.rounds import Scenario
 
 
 def serve(
@@ -18,13 +18,14 @@ def serve(
         list[str] | None, typer.Argument(metavar="[-- VLLM_FLAGS]", help="For vLLM's front end, passed on as given.")
     ] = None,
     system: options.System = "demo_vllm",
-    scenario: Annotated[ScenarioName, typer.Option(case_sensitive=False, help="Whose settings.")] = ScenarioName.server,
+    scenario: Annotated[Scenario, typer.Option(case_sensitive=False, help="Whose settings.")] = "server",
     benchmark: options.Benchmark = None,
     model: options.Model = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     assignments: options.Set = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the equal `vllm serve`; load nothing.")] = False,
+    _tune_host: options.TuneHost = False,
     out: options.Out = None,
     as_json: options.Json = False,
 ) -> None:
@@ -37,19 +38,21 @@ def serve(
     if extra and not extra[0].startswith("-"):
         raise InputError(f"serve takes no argument {extra[0]!r}. See --system, --scenario and --model in --help.")
     choices = options.choices(system, assignments, benchmark=benchmark, model=model)
-    plan = plan_server(resolve(choices, scenario.value), host or "127.0.0.1", port, extra or [], dry_run=dry_run)
+    plan = plan_server(resolve(choices, scenario), host or "127.0.0.1", port, extra or [], dry_run=dry_run)
     run, view = plan.run, ProgressView(make_console(stderr=True))
     findings = [finding for finding in run.bars if finding.rule in ("unchecked", "rehearsal")] + run.notes
     if plan.host not in ("localhost", "::1") and not plan.host.startswith("127."):
         message = f"Anyone who can reach {plan.host} can use the server. VLLM_API_KEY guards its /v1 routes alone."
         findings.append(Finding.warning("exposed", message))
     result = {"system": run.settings.system, "benchmark": run.benchmark.name, "url": plan.url, "command": plan.command}
+    findings += [] if dry_run else run.ready_host()[1]
     print_findings(view.console, findings)
     if dry_run:
         finish({**result, "findings": findings}, lambda console: console.print(plan.command), as_json=as_json)
     log_path = claim_folder(out, f"{run.settings.system}-serve").absolute() / "vllm.log"
+    view.console.print(f"Log: {log_path}")
     with contextlib.ExitStack() as stack:
-        with view.activity(f"Starting vLLM's server, with its log at {log_path}"):
+        with view.activity("Starting vLLM's server"):
             server = stack.enter_context(serving(plan, log_path, view.tick))
         try:
             console = make_console(stderr=as_json)

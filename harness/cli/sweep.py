@@ -14,7 +14,7 @@ from harness.cli.search import OnlineScenario, print_probes
 
 
 def sweep(
-    scenario: Annotated[OnlineScenario, typer.Argument(case_sensitive=False)] = OnlineScenario.server,
+    scenario: OnlineScenario = "server",
     system: options.System = "demo",
     benchmark: options.Benchmark = None,
     model: options.Model = None,
@@ -24,6 +24,7 @@ def sweep(
     round_name: options.Round = None,
     assignments: options.Set = None,
     out: options.Out = None,
+    _tune_host: options.TuneHost = False,
     why: options.Why = False,
     as_json: options.Json = False,
 ) -> None:
@@ -37,7 +38,7 @@ def sweep(
     flags = {"benchmark": benchmark, "model": model, "dataset": dataset, "round": round_name}
     choices = options.choices(system, assignments, None, **flags, samples=samples)
     swept = Sweep(
-        resolve(choices, scenario.value),
+        resolve(choices, scenario),
         [] if qps is None else _rates(qps),
         out,
         TuningView(make_console(stderr=True), why=why),

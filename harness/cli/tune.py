@@ -30,6 +30,7 @@ def tune(
     round_name: options.Round = None,
     assignments: options.Set = None,
     out: options.Out = None,
+    _tune_host: options.TuneHost = False,
     why: options.Why = False,
     as_json: options.Json = False,
 ) -> None:

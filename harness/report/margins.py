@@ -34,7 +34,7 @@ def cards(result: Result) -> list[Card]:
         rate, detail = f"{sweep.best.qps:,g}" if sweep.best else "none", f"of {len(sweep.points)} rates"
         found.append(
             Card(
-                "Highest pass",
+                "Best rate",
                 rate,
                 "queries/s",
                 f"{detail}; the other cards are about {'it' if sweep.best else 'the lowest'}",

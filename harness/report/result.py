@@ -186,6 +186,7 @@ def _add_record(result: Result, record: RunRecord) -> None:
         "checkpoint": record.checkpoint and record.checkpoint.fingerprint[:16],
         "dataset_sha256": record.dataset and record.dataset.content_sha256[:16],
         "host": {
+            "actual": record.host,
             "gpus": details.get("gpus"),
             "names": sorted({str(host) for engine in record.engines if (host := engine.get("host"))}) or None,
         },

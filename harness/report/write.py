@@ -103,7 +103,7 @@ def _figure(value: float | None, form: str = ",.0f") -> str:
 def _change(ratio: float | None) -> str:
     if ratio is not None and ratio >= 2:
         return f"{ratio:,.2f}\N{MULTIPLICATION SIGN}"
-    return _figure(ratio and ratio - 1, "+.1%")
+    return _figure(ratio and ratio - 1, "+z.1%")
 
 
 def _page_path(out: Path | None) -> Path:

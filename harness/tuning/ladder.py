@@ -26,7 +26,9 @@ class Probe(BaseModel):
     reason: str
     samples: int
     duration_s: float
-    # Over the later half of the answers; None if there were none.
+    # The throughput at its end, and the p99s of the later half of its answers; None if there were none.
+    # A sweep has LoadGen's figures instead, for a probe that is complete.
+    tokens_per_second: float | None = None
     ttft_p99_ms: float | None = None
     tpot_p99_ms: float | None = None
     in_flight: float = 0

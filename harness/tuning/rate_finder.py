@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Protocol
 
 from harness.config.settings import MIN_QPS
 from harness.loadgen.supervise import Trace
 from harness.rules.rounds import LatencyLimits
 from harness.tuning.ladder import LEAST_SHARE, Ladder, Probe
-from harness.tuning.referee import OfflineMeter, Referee, Ruling, later_p99s_ms
+from harness.tuning.referee import OfflineMeter, Referee, Ruling, later_p99s_ms, recent_tokens_per_second
 
 StopWhen = Callable[[Trace], str | None]
 
@@ -133,27 +133,32 @@ def is_hopeless(probe: Probe, runner: Runner) -> bool:
 
 
 def _probe(runner: Runner, qps: float, referee: Referee, deadline_s: float) -> Probe:
-    rulings: list[Ruling] = []
+    cut = Ruling(False, "the budget ran out before it had settled", decided=False)
+    probe = run_probe(runner, qps, lambda trace: referee(trace) or (cut if runner.now_s() >= deadline_s else None))
+    return probe.model_copy(update={"in_flight": referee.mean_in_flight()})
+
+
+def run_probe(runner: Runner, qps: float, judge: Callable[[Trace], Ruling | None]) -> Probe:
+    """A ruling from `judge` ends the test early."""
+    early = None
 
     def stop_when(trace: Trace) -> str | None:
-        if (ruling := referee(trace)) is None and runner.now_s() < deadline_s:
-            return None
-        rulings.append(ruling or Ruling(False, "the budget ran out before it had settled", decided=False))
-        return f"The search ended this probe: {rulings[0].reason}."
+        nonlocal early
+        early = judge(trace)
+        return early and f"The probe was ended early: {early.reason}."
 
     outcome = runner.server(qps, stop_when)
-    ruling, trace = outcome.ruling or rulings[0], outcome.trace
+    ruling, trace = outcome.ruling or early, outcome.trace
+    assert ruling is not None
     ttft_ms, tpot_ms = later_p99s_ms(trace.samples, runner.time_scale) if trace.samples else (None, None)
     return Probe(
         qps=qps,
-        passed=ruling.passed,
-        decided=ruling.decided,
+        **asdict(ruling),
         complete=outcome.ruling is not None,
-        reason=ruling.reason,
         samples=trace.progress.issued,
         duration_s=trace.progress.elapsed_s * runner.time_scale,
+        tokens_per_second=recent_tokens_per_second(trace) / runner.time_scale if trace.samples else None,
         ttft_p99_ms=ttft_ms,
         tpot_p99_ms=tpot_ms,
-        in_flight=referee.mean_in_flight(),
         folder=outcome.folder,
     )

@@ -19,6 +19,7 @@ _HOPELESS_MISSES = 40
 _SETTLING_LIVES = 5
 _MIN_SAMPLES, _EARLY_PASS_SAMPLES = 100, 2000
 _LOOK_AGAIN = 1.05
+_RECENT_SAMPLES = 50
 # Filling slows as it goes: what is left of it comes to about twice its last quarter's.
 _FILLING_QUARTERS = 2
 
@@ -113,24 +114,32 @@ class Referee:
         )
 
 
-def is_overloaded(trace: Trace, limits: LatencyLimits, time_scale: float) -> bool:
-    """Far more than a burst has missed a limit, and the finished answers show it."""
+def overload(limits: LatencyLimits, time_scale: float, trace: Trace) -> Ruling | None:
+    """A sweep's referee: far more than a burst has missed a limit, and the finished answers show it."""
     progress = trace.progress
     misses = max(progress.ttft_over_limit, progress.tpot_over_limit)
     if not trace.samples or misses <= max(_HOPELESS_MISSES, progress.completed / 4):
-        return False
+        return None
     ttft_ms, tpot_ms = later_p99s_ms(trace.samples, time_scale)
-    return ttft_ms > limits.ttft_ms or tpot_ms > limits.tpot_ms
+    return Ruling(False, "it was overloaded") if ttft_ms > limits.ttft_ms or tpot_ms > limits.tpot_ms else None
 
 
 def later_p99s_ms(samples: list[Sample], time_scale: float) -> tuple[float, float]:
     """TTFT and TPOT over the later half of the answers, which leaves out the easy start."""
-    ttfts_s, tpots_s = [], []
-    for sample in samples[len(samples) // 2 :]:
-        first_s = sample.first_token_s or 0
-        ttfts_s.append(first_s - sample.issued_s)
-        tpots_s.append(((sample.finished_s or 0) - first_s) / max(sample.output_tokens - 1, 1))
-    return p99(ttfts_s) * time_scale * 1e3, p99(tpots_s) * time_scale * 1e3
+    later = samples[len(samples) // 2 :]
+    ttfts_s = [(sample.first_token_s or 0) - sample.issued_s for sample in later]
+    return p99(ttfts_s) * time_scale * 1e3, p99(list(map(_tpot_s, later))) * time_scale * 1e3
+
+
+def recent_tokens_per_second(trace: Trace) -> float:
+    """In real time. If a test was cut short, most of its tokens may be in answers that have not ended."""
+    progress, tpot_s = trace.progress, float(np.median(list(map(_tpot_s, trace.samples[-_RECENT_SAMPLES:]))))
+    writing = (progress.started - progress.completed) / tpot_s if tpot_s else 0
+    return max(writing, progress.output_tokens / progress.elapsed_s)
+
+
+def _tpot_s(sample: Sample) -> float:
+    return ((sample.finished_s or 0) - (sample.first_token_s or 0)) / max(sample.output_tokens - 1, 1)
 
 
 class OfflineMeter:

@@ -4,6 +4,7 @@ import itertools
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
@@ -94,6 +95,12 @@ class LoadgenRunner:
 
         self.records[name] = self._session.run(plan, claim_folder(self._folder / name, name), watch)
         return seen
+
+
+def header_of(plan: RunPlan) -> dict[str, Any]:
+    """The fields of a ProbedRecord."""
+    names = {"system": plan.settings.system, "benchmark": plan.benchmark.name, "round": plan.rules.round.name}
+    return {**names, "kind": plan.kind, "scenario": plan.settings.scenario, "limits": plan.limits}
 
 
 def _ruling(record: RunRecord, folder: Path) -> Ruling:

@@ -16,7 +16,7 @@ from harness.runs.session import Session
 from harness.runs.summary import KIND_LABELS
 from harness.tuning.ladder import Ladder, Probe
 from harness.tuning.rate_finder import climb, is_hopeless, ladder_near, ladder_under, measure_offline, safe_qps
-from harness.tuning.runner import LoadgenRunner, TuningView
+from harness.tuning.runner import LoadgenRunner, TuningView, header_of
 from harness.tuning.search_record import SearchRecord
 from harness.tuning.system_file import SystemFile
 
@@ -46,15 +46,7 @@ class Search:
         self._full_plan = prepare(changed(self._plan.settings, {"samples": None})) if request.confirm else None
         self._system_file = SystemFile(request.choices)
         self.folder = claim_folder(request.out, f"{settings.system}-{request.scenario}-search")
-        assert self._plan.limits is not None
-        self.record = SearchRecord(
-            kind=self._plan.kind,
-            system=settings.system,
-            scenario=request.scenario,
-            benchmark=self._plan.benchmark.name,
-            round=self._plan.rules.round.name,
-            limits=self._plan.limits,
-        )
+        self.record = SearchRecord(**header_of(self._plan))
 
     @property
     def system_file(self) -> Path | None:

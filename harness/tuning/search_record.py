@@ -9,17 +9,16 @@ from harness.base.findings import Finding
 from harness.base.schema import read_versioned
 from harness.rules.benchmarks import DEFAULT_BENCHMARK
 from harness.rules.rounds import LatencyLimits, Scenario
-from harness.runs.eligibility import Kind
-from harness.runs.record import Status
+from harness.runs.record import Kind, Status
 from harness.tuning.ladder import Probe
 
 SEARCH_FILE = "search.json"
-SEARCH_FORMAT_VERSION = 1
 
 
-class SearchRecord(BaseModel):
-    format_version: int = SEARCH_FORMAT_VERSION
-    status: Status = "running"
+class ProbedRecord(BaseModel):
+    """What a search and a sweep both record."""
+
+    format_version: int = 1
     kind: Kind
     system: str
     scenario: Scenario
@@ -27,6 +26,10 @@ class SearchRecord(BaseModel):
     round: str
     limits: LatencyLimits
     offline_qps: float | None = None
+
+
+class SearchRecord(ProbedRecord):
+    status: Status = "running"
     probes: list[Probe] = Field(default_factory=list)
     # The answer, once the search has finished; and whether a full-length test passed at it.
     qps: float | None = None
@@ -40,4 +43,4 @@ class SearchRecord(BaseModel):
 
 
 def read_search(folder: Path) -> SearchRecord:
-    return read_versioned(folder / SEARCH_FILE, SearchRecord, SEARCH_FORMAT_VERSION)
+    return read_versioned(folder / SEARCH_FILE, SearchRecord)

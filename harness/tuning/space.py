@@ -1,14 +1,18 @@
 """The settings that a study may vary, each with the values to try."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from harness.base.errors import InputError
+from harness.base.findings import Finding
 from harness.config.layers import changed
 from harness.config.ranges import Span
+from harness.engines.vllm_options import installed_package
+from harness.preflight.variables import check_variables
 from harness.runs.plan import RunPlan, prepare
 
 _MAX_VALUES = 1000
@@ -39,7 +43,7 @@ def tuning_space(plan: RunPlan) -> dict[str, Dimension]:
     space = {}
     for section, ranges in {**dict(settings.tune), "options": {**usual, **settings.tune.options}}.items():
         for name, span in ranges.items():
-            if span is not None:
+            if span is not None and not (section == "env" and idle_variables(plan, [name])):
                 key = f"engine.{section}.{name}"
                 try:
                     space[key] = _dimension(span, starts[section].get(name), as_text=section == "env")
@@ -54,6 +58,12 @@ def tuning_space(plan: RunPlan) -> dict[str, Dimension]:
             "--set 'tune.options.NAME=[1, 2, 4]'."
         )
     return space
+
+
+def idle_variables(plan: RunPlan, names: Iterable[str]) -> list[Finding]:
+    """A finding for each that the installed vLLM does not read. No trial is spent on those."""
+    is_vllm = plan.settings.engine.name == "vllm"
+    return check_variables(dict.fromkeys(names, ""), {}, installed_package()) if is_vllm else []
 
 
 def _dimension(span: Span | list[Any], start: Any, *, as_text: bool) -> Dimension:

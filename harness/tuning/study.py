@@ -12,11 +12,10 @@ from harness.base.files import write_text
 from harness.base.schema import read_versioned
 from harness.rules.benchmarks import DEFAULT_BENCHMARK
 from harness.rules.rounds import Scenario
-from harness.runs.eligibility import Kind
+from harness.runs.record import Kind
 from harness.tuning.space import Dimension
 
 STUDY_FILE = "study.json"
-STUDY_FORMAT_VERSION = 1
 
 _RANDOM_TRIALS = 5
 _SUGGESTIONS, _DRAWS = 10, 20_000
@@ -42,7 +41,7 @@ class Trial(BaseModel):
 
 
 class Study(BaseModel):
-    format_version: int = STUDY_FORMAT_VERSION
+    format_version: int = 1
     system: str
     benchmark: str = DEFAULT_BENCHMARK
     kind: Kind
@@ -66,7 +65,7 @@ class Study(BaseModel):
 
 
 def read_study(folder: Path) -> Study:
-    return read_versioned(folder / STUDY_FILE, Study, STUDY_FORMAT_VERSION)
+    return read_versioned(folder / STUDY_FILE, Study)
 
 
 def next_changes(study: Study, scenario: Scenario, space: dict[str, Dimension]) -> Changes | None:

@@ -4,25 +4,25 @@ import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from harness.base.errors import Fault, InputError
 from harness.config.layers import changed
 from harness.config.settings import MIN_QPS, Settings
-from harness.loadgen.supervise import Trace
 from harness.runs.folder import RESULTS, claim_folder
 from harness.runs.plan import RunPlan, prepare
 from harness.runs.session import Session
-from harness.tuning.rate_finder import measure_offline
-from harness.tuning.referee import is_overloaded, later_p99s_ms
+from harness.tuning.ladder import Probe
+from harness.tuning.rate_finder import measure_offline, run_probe
+from harness.tuning.referee import overload
 from harness.tuning.resuming import holding, identity_of, refuse_changes
-from harness.tuning.runner import LoadgenRunner, TuningView
-from harness.tuning.sweep_record import SWEEP_FILE, Point, SweepRecord, read_sweep
+from harness.tuning.runner import LoadgenRunner, TuningView, header_of
+from harness.tuning.sweep_record import SWEEP_FILE, SweepRecord, read_sweep
 
 # Of the Offline rate. Published Server rates are 82% to 98% of it, and Interactive's 31% to 69%.
 _SHARES = {"server": (0.25, 0.5, 0.7, 0.8, 0.9, 1, 1.2), "interactive": (0.15, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9, 1.1)}
 _POINT_S, _MIN_SAMPLES = 300, 100
-_OVERLOADED = "it was overloaded, so it was ended early"
 
 
 class Sweep:
@@ -32,17 +32,9 @@ class Sweep:
         self._view, self._plan = view, prepare(changed(settings, {"qps": None}))
         for qps in rates:
             self._plan_at(qps)
-        assert self._plan.limits is not None
         self._shown_plan = self._plan_at(min(rates, default=1))
         self.record = SweepRecord(
-            kind=self._shown_plan.kind,
-            system=settings.system,
-            benchmark=self._plan.benchmark.name,
-            scenario=settings.scenario,
-            round=self._plan.rules.round.name,
-            limits=self._plan.limits,
-            identity=identity_of(self._plan),
-            rates=sorted(set(rates)),
+            **header_of(self._shown_plan), identity=identity_of(self._plan), rates=sorted(set(rates))
         )
         label = f"{settings.system}-{settings.scenario}-sweep"
         self.folder = out.expanduser() if out else self._unfinished() or claim_folder(None, label)
@@ -101,28 +93,12 @@ class Sweep:
         top_qps = min(self.record.offline_qps, runner.max_qps / max(_SHARES[self.record.scenario]) / 1.01)
         return [max(float(f"{share * top_qps:.3g}"), MIN_QPS) for share in _SHARES[self.record.scenario]]
 
-    def _measure(self, runner: LoadgenRunner, qps: float) -> Point:
-        def stop_when(trace: Trace) -> str | None:
-            return f"At this rate {_OVERLOADED}." if is_overloaded(trace, runner.limits, runner.time_scale) else None
-
+    def _measure(self, runner: LoadgenRunner, qps: float) -> Probe:
         runner.plan = self._plan_at(qps)
-        outcome = runner.server(qps, stop_when)
-        run, progress = runner.records[outcome.folder or ""], outcome.trace.progress
-        duration_s, figures = progress.elapsed_s * runner.time_scale, run.figures
-        ttft_ms, tpot_ms = figures.ttft_p99_ms, figures.tpot_p99_ms
-        if outcome.ruling is None:
-            ttft_ms, tpot_ms = later_p99s_ms(outcome.trace.samples, runner.time_scale)
-        point = Point(
-            qps=qps,
-            passed=run.passed,
-            complete=outcome.ruling is not None,
-            reason=outcome.ruling.reason if outcome.ruling else _OVERLOADED,
-            samples=progress.issued,
-            duration_s=duration_s,
-            tokens_per_second=figures.tokens_per_second or progress.output_tokens / duration_s,
-            ttft_p99_ms=ttft_ms,
-            tpot_p99_ms=tpot_ms,
-            folder=outcome.folder,
-        )
+        point = run_probe(runner, qps, partial(overload, runner.limits, runner.time_scale))
+        if point.complete:
+            run = runner.records[point.folder or ""]
+            figures = {name: getattr(run.figures, name) for name in ("tokens_per_second", "ttft_p99_ms", "tpot_p99_ms")}
+            point = point.model_copy(update={"passed": run.passed, **figures})
         self._view.console.print(f"{qps:,g} queries/s {point.outcome}: {point.reason}.")
         return point

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.base.console import print_findings
 from harness.base.errors import Fault, TokenrigError, WriteFault
 from harness.base.findings import Finding
 from harness.base.folders import free_bytes
@@ -22,7 +23,7 @@ from harness.tuning.ladder import Probe
 from harness.tuning.rate_finder import climb, ladder_near, ladder_under, measure_offline, safe_qps
 from harness.tuning.resuming import CHECKPOINT_FILES, holding, identity_of, refuse_changes
 from harness.tuning.runner import LoadgenRunner, TuningView
-from harness.tuning.space import tuning_space
+from harness.tuning.space import idle_variables, tuning_space
 from harness.tuning.study import STUDY_FILE, Changes, Study, Trial, next_changes, read_study
 from harness.tuning.system_file import SystemFile
 
@@ -87,6 +88,7 @@ class Tuner:
             self._resume()
             for index, (scenario, plan) in enumerate(self._plans.items()):
                 self._view.show_plan(plan)
+                print_findings(self._view.console, idle_variables(plan, plan.settings.tune.env))
                 share_s = (self._deadline_s - time.monotonic()) / (len(self._plans) - index)
                 self._tune(scenario, time.monotonic() + share_s)
             self.findings = self._write_system_file()

@@ -56,13 +56,13 @@ def test_runs_of_different_work_are_warned_of_and_never_pass_the_gate(result):
 
 def test_changes_of_versions_host_and_checkpoint_are_named(runs, copy_of):
     checkpoint = {"name": "other", "folder": "other", "fingerprint": "f" * 64}
-    folder = copy_of("new", whole=True, versions={"python": "4.0"}, engines=[{"host": "rack-2"}])
+    folder = copy_of("new", whole=True, versions={"python": "4.0"}, host={"cpu_governor": "powersave"})
     path = folder / "run.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"checkpoint": checkpoint}))
     found = changes(load_one(runs[0], None), load_one(folder, None))
     assert {change.group: change.new for change in found} == {
         "checkpoint": "f" * 16,
-        "host": ["rack-2"],
+        "host": "powersave",
         "versions": "4.0",
     }
 

@@ -11,8 +11,8 @@ from harness.loadgen.supervise import Trace
 from harness.rules.rounds import LatencyLimits
 from harness.runs.record import read_record
 from harness.tuning import sweep
-from harness.tuning.referee import is_overloaded
-from harness.tuning.sweep_record import Point
+from harness.tuning.ladder import Probe
+from harness.tuning.referee import overload, recent_tokens_per_second
 from tests.support import sets, tokenrig
 
 
@@ -53,7 +53,7 @@ def run_sweep(monkeypatch, scripted, view):
                 raise KeyboardInterrupt
             measured.append(qps)
             figures = {"samples": 1, "duration_s": 1, "tokens_per_second": qps}
-            return Point(qps=qps, passed=qps < 80, complete=qps < 80, reason="", **figures)
+            return Probe(qps=qps, passed=qps < 80, complete=qps < 80, reason="", **figures)
 
         monkeypatch.setattr(sweep.Sweep, "_measure", measure)
         swept = sweep.Sweep(resolve(Choices("instant", assignments=assignments), "server"), rates, out, view)
@@ -92,7 +92,13 @@ def test_a_named_folder_takes_more_rates_of_the_same_settings_only(run_sweep):
 def test_a_burst_is_no_overload(misses, ttft_s, overloaded):
     answers = [Sample(0, 0, 0, 9, 0, output_tokens=2, first_token_s=ttft_s, finished_s=ttft_s)] * 1000
     trace = Trace(Progress(completed=1000, ttft_over_limit=misses), answers)
-    assert is_overloaded(trace, LatencyLimits(ttft_ms=2000, tpot_ms=200), 1) == overloaded
+    assert bool(overload(LatencyLimits(ttft_ms=2000, tpot_ms=200), 1, trace)) == overloaded
+
+
+def test_an_overloaded_points_throughput_counts_the_answers_being_written():
+    answer = Sample(0, 0, 0, 9, 0, output_tokens=11, first_token_s=1, finished_s=3)
+    progress = Progress(elapsed_s=100, issued=900, started=700, completed=100, output_tokens=1100)
+    assert recent_tokens_per_second(Trace(progress, [answer] * 100)) == pytest.approx(600 / 0.2)
 
 
 @pytest.mark.parametrize("rates", ["", "fast", "10;20", "0,5", "nan", "5,1e9"])

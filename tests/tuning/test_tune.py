@@ -170,4 +170,16 @@ def test_the_mi300x_ranges_are_options_and_backends_that_vllm_has(vllm_installed
     assert set(tune.options) <= option_names(package)
     rocm = (package / "platforms" / "rocm.py").read_text()
     assert all(f"AttentionBackendEnum.{name})" in rocm for name in filter(None, tune.options["attention_backend"]))
-    assert "VLLM_ROCM_USE_AITER" in tune.env and "PYTORCH_TUNABLEOP_ENABLED" in tune.env
+    assert list(tune.env) == ["VLLM_ROCM_USE_AITER"] and "linear_backend" not in tune.options
+
+
+@pytest.mark.slow
+def test_no_trial_goes_on_a_variable_that_vllm_does_not_read(vllm_installed, small_model):
+    ranges = ["tune.env={VLLM_USE_V1: [0, 1], VLLM_ROCM_USE_AITER: [0, 1], MY_OWN: [0, 1]}"]
+    plan = prepare(
+        resolve(Choices("demo_vllm", None, ranges, {"model": str(small_model), "dataset": "synthetic"}), "offline")
+    )
+    assert [key for key in tuning_space(plan) if ".env." in key] == [
+        "engine.env.VLLM_ROCM_USE_AITER",
+        "engine.env.MY_OWN",
+    ]
