@@ -42,9 +42,9 @@ def compare(
         for name, run in runs.items():
             console.print(f"{name.title():6}{run.folder}  ({run.title}, {run.kind_label}, {run.verdict})")
         console.print("\nWhat changed" if changes else "\nNothing changed that the runs record.", style="bold")
-        width = max(map(len, [*effects, *(change.key for change in changes)]), default=0)
-        for change in sorted(changes, key=lambda change: change.group != "settings"):
-            console.print(f"  {change.key:{width}}  {as_text(change.base)} -> {as_text(change.new)}")
+        width = max(map(len, [*effects, *(change["key"] for change in changes)]), default=0)
+        for change in changes:
+            console.print(f"  {change['key']:{width}}  {as_text(change['base'])} -> {as_text(change['new'])}")
         console.print("What it did" if effects else "They have no figure in common.", style="bold")
         for name, effect in effects.items():
             console.print(f"  {name:{width}}  {effect.base:,.7g} -> {effect.new:,.7g}  ({effect.change:+z.1%})")

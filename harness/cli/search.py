@@ -51,20 +51,11 @@ def search(
 ) -> None:
     """Find the highest valid Server or Interactive rate."""
     from harness.tuning.runner import TuningView
-    from harness.tuning.search import Search, SearchRequest
+    from harness.tuning.search import Search
 
-    request = SearchRequest(
-        choices=options.choices(
-            system, assignments, benchmark=benchmark, model=model, dataset=dataset, round=round_name
-        ),
-        scenario=scenario,
-        start_qps=qps,
-        samples=samples,
-        budget_s=budget,
-        confirm=confirm,
-        out=out,
-    )
-    finder = Search(request, TuningView(make_console(stderr=True), why=why))
+    choices = options.choices(system, assignments, benchmark=benchmark, model=model, dataset=dataset, round=round_name)
+    view = TuningView(make_console(stderr=True), why=why)
+    finder = Search(choices, scenario, view, start_qps=qps, samples=samples, budget_s=budget, confirm=confirm, out=out)
     finder.run()
     passed = finder.record.qps is not None
     result = {

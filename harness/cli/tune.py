@@ -37,22 +37,15 @@ def tune(
     """Find the best engine settings. The same command resumes."""
     from harness.runs.summary import KIND_LABELS, UNVERIFIED
     from harness.tuning.runner import TuningView
-    from harness.tuning.tune import Tuner, TuneRequest, describe, describe_gain
+    from harness.tuning.tune import Tuner, describe, describe_gain
 
-    request = TuneRequest(
-        choices=options.choices(
-            system, assignments, benchmark=benchmark, model=model, dataset=dataset, round=round_name
-        ),
-        scenarios=[name.value for name in dict.fromkeys(scenarios or (ScenarioName.offline, ScenarioName.server))],
-        budget_s=budget,
-        trials=trials,
-        samples=samples,
-        out=out,
-    )
-    tuner = Tuner(request, TuningView(make_console(stderr=True), why=why))
+    choices = options.choices(system, assignments, benchmark=benchmark, model=model, dataset=dataset, round=round_name)
+    view = TuningView(make_console(stderr=True), why=why)
+    chosen = [name.value for name in scenarios or (ScenarioName.offline, ScenarioName.server)]
+    tuner = Tuner(choices, chosen, view, budget_s=budget, trials=trials, samples=samples, out=out)
     tuner.run()
     study, passed = tuner.study, not has_errors(tuner.findings)
-    gains = {scenario: tuner.gain(scenario) for scenario in request.scenarios}
+    gains = {scenario: tuner.gain(scenario) for scenario in chosen}
 
     def show(console: Console) -> None:
         console.print(f"\nTuning {study.system} ({KIND_LABELS[study.kind]})")

@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -15,25 +15,7 @@ BLUE, ORANGE, GREEN, RED, GREY = "#1f66b2", "#c96a00", "#1b7a43", "#b3261e", "#5
 # Told apart with any kind of colour vision.
 SERIES = (BLUE, ORANGE, "#009e73", "#8b4a9e", "#56b4e9", "#222222")
 
-# As wide as a phone, so that its text is readable there; a desktop shows two abreast.
-_SIZE_INCHES = (4.7, 2.8)
-_STYLE: Any = {
-    "font.size": 10,
-    "font.family": "sans-serif",
-    "svg.fonttype": "none",
-    "text.parse_math": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.edgecolor": "#aab1bb",
-    "axes.labelcolor": GREY,
-    "grid.color": "#e8ebef",
-    "xtick.color": GREY,
-    "ytick.color": GREY,
-    "lines.linewidth": 1.6,
-    "legend.frameon": False,
-}
+_STYLE = Path(__file__).parent / "templates" / "charts.mplstyle"
 
 
 @dataclass(frozen=True)
@@ -45,8 +27,8 @@ class Chart:
 
 
 def chart(title: str, caption: str, labels: tuple[str, str], draw: Callable[[Axes], None]) -> Chart:
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=_SIZE_INCHES, layout="constrained")
+    with matplotlib.rc_context(fname=_STYLE):
+        figure = Figure(layout="constrained")
         axes = figure.subplots()
         axes.set(xlabel=labels[0], ylabel=labels[1])
         for axis in (axes.xaxis, axes.yaxis):

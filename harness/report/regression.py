@@ -11,15 +11,6 @@ _GROUPS = ("versions", "host", "checkpoint")
 
 
 @dataclass(frozen=True)
-class Change:
-    # "settings", "versions", "host" or "checkpoint".
-    group: str
-    key: str
-    base: Any
-    new: Any
-
-
-@dataclass(frozen=True)
 class Effect:
     base: float
     new: float
@@ -29,11 +20,12 @@ class Effect:
     regression: float | None
 
 
-def changes(base: Result, new: Result) -> list[Change]:
-    return [
-        Change(group if (group := key.partition(".")[0]) in _GROUPS else "settings", key, *values)
-        for key, values in differing_settings([base, new]).items()
-    ]
+def changes(base: Result, new: Result) -> list[dict[str, Any]]:
+    found = []
+    for key, (before, after) in differing_settings([base, new]).items():
+        group = next((group for group in _GROUPS if key.partition(".")[0] == group), "settings")
+        found.append({"group": group, "key": key, "base": before, "new": after})
+    return sorted(found, key=lambda change: change["group"] != "settings")
 
 
 def effects(base: Result, new: Result) -> dict[str, Effect]:

@@ -16,11 +16,13 @@ from harness.base.files import write_text
 from harness.base.findings import Finding
 from harness.base.text import printable
 from harness.logs.detail_log import DETAIL_LOG
-from harness.report import charts, comparison, margins, regression
+from harness.report import charts, comparison, regression
 from harness.report.discovery import newest, read_tests
-from harness.report.published import standing_of
+from harness.report.margins import accuracy_rows
+from harness.report.published import entries_beside, known_gpu, load_published
 from harness.report.result import Result, add_tables, load_result
 from harness.rules.benchmarks import load_benchmark
+from harness.rules.early_stopping import MIN_QUERIES, allowed_over_limit
 from harness.runs.folder import claim_folder
 from harness.runs.record import RUN_FILE
 from harness.runs.summary import UNVERIFIED
@@ -71,6 +73,7 @@ def _load(paths: Sequence[Path], benchmark: str | None) -> tuple[list[Result], l
 def _render(results: Sequence[Result], findings: list[Finding]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
+        extensions=["jinja2.ext.do"],
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -85,9 +88,13 @@ def _render(results: Sequence[Result], findings: list[Finding]) -> str:
     environment.globals |= {
         "charts": charts,
         "comparison": comparison,
-        "margins": margins,
+        "accuracy_rows": accuracy_rows,
+        "allowed_over_limit": allowed_over_limit,
+        "MIN_QUERIES": MIN_QUERIES,
         "regression": regression,
-        "standing_of": standing_of,
+        "entries_beside": entries_beside,
+        "known_gpu": known_gpu,
+        "load_published": load_published,
         "UNVERIFIED": UNVERIFIED,
         "NOT_MLPERF_POWER": NOT_MLPERF_POWER,
         "version": harness.__version__,

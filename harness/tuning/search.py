@@ -1,8 +1,8 @@
 """Find the highest rate that passes, and write it into a system file."""
 
 import contextlib
+import math
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.errors import TokenrigError
@@ -21,31 +21,28 @@ from harness.tuning.search_record import SearchRecord
 from harness.tuning.system_file import SystemFile
 
 
-@dataclass(frozen=True, kw_only=True)
-class SearchRequest:
-    choices: Choices
-    scenario: Scenario
-    # Where to begin, in place of measuring Offline.
-    start_qps: float | None = None
-    samples: int | None = None
-    budget_s: float | None = None
-    confirm: bool = False
-    out: Path | None = None
-
-
 class Search:
-    """Making one checks the request and claims its folder. Nothing loads before `run`."""
+    """Making one checks the settings and claims its folder. Nothing loads before `run`."""
 
-    def __init__(self, request: SearchRequest, view: TuningView) -> None:
-        self._request, self._view = request, view
-        self._deadline_s = time.monotonic() + (request.budget_s or float("inf"))
-        settings = resolve(request.choices, request.scenario)
-        self._plan = prepare(
-            changed(settings, {"qps": request.start_qps, "samples": request.samples or settings.samples})
-        )
-        self._full_plan = prepare(changed(self._plan.settings, {"samples": None})) if request.confirm else None
-        self._system_file = SystemFile(request.choices)
-        self.folder = claim_folder(request.out, f"{settings.system}-{request.scenario}-search")
+    def __init__(
+        self,
+        choices: Choices,
+        scenario: Scenario,
+        view: TuningView,
+        *,
+        start_qps: float | None = None,
+        samples: int | None = None,
+        budget_s: float | None = None,
+        confirm: bool = False,
+        out: Path | None = None,
+    ) -> None:
+        """`start_qps` is where to begin, in place of measuring Offline."""
+        self._view, self._deadline_s = view, time.monotonic() + (budget_s or math.inf)
+        settings = resolve(choices, scenario)
+        self._plan = prepare(changed(settings, {"qps": start_qps, "samples": samples or settings.samples}))
+        self._full_plan = prepare(changed(self._plan.settings, {"samples": None})) if confirm else None
+        self._system_file = SystemFile(choices)
+        self.folder = claim_folder(out, f"{settings.system}-{scenario}-search")
         self.record = SearchRecord(**header_of(self._plan))
 
     @property
@@ -67,16 +64,16 @@ class Search:
             raise
 
     def _climb(self, runner: LoadgenRunner) -> Ladder | None:
-        request, record = self._request, self.record
-        if request.start_qps is not None:
-            ladder = ladder_near(request.start_qps, runner)
+        start_qps, record = self._plan.settings.qps, self.record
+        if start_qps is not None:
+            ladder = ladder_near(start_qps, runner)
         else:
             self._view.console.print("Measuring the Offline rate, to start from.")
             record.offline_qps = measure_offline(runner, self._deadline_s)
             if record.offline_qps is None:
                 return None
             self._view.console.print(f"Offline sustains {record.offline_qps:,.2f} samples/s.")
-            ladder = ladder_under(record.offline_qps, request.scenario, runner, capped=self._plan.is_short)
+            ladder = ladder_under(record.offline_qps, record.scenario, runner, capped=self._plan.is_short)
         climb(runner, ladder, self._note, deadline_s=self._deadline_s)
         if self._full_plan is None or ladder.best is None or _is_full_length(ladder.best, runner):
             return ladder
@@ -143,12 +140,12 @@ class Search:
         return findings
 
     def _why_none_passed(self, runner: LoadgenRunner) -> str:
-        if self._request.start_qps is None and self.record.offline_qps is None:
+        if self._plan.settings.qps is None and self.record.offline_qps is None:
             return "The budget ran out before Offline had shown its rate. Raise --budget, or skip that step with --qps."
         if (lowest := self._lowest_failure(above_qps=0)) is None:
             return "The budget ran out before any probe could be judged. Raise --budget."
         advice = "Raise --budget, or start lower with --qps."
-        if is_hopeless(lowest, runner) or self._request.budget_s is None:
+        if is_hopeless(lowest, runner) or self._deadline_s == math.inf:
             advice = "The engines were nearly idle, so no lower rate would help: they must get faster."
         return f"No rate passed. At {lowest.qps:,g} queries/s, the lowest that failed, {lowest.reason}. {advice}"
 

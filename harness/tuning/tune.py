@@ -13,7 +13,7 @@ from harness.base.errors import Fault, TokenrigError, WriteFault
 from harness.base.findings import Finding
 from harness.base.folders import free_bytes
 from harness.config.layers import Choices, changed, resolve
-from harness.config.settings import MAX_SAMPLES, MIN_QPS
+from harness.config.settings import MAX_SAMPLES, MIN_QPS, Settings
 from harness.rules.rounds import Scenario
 from harness.runs.folder import RESULTS, claim_folder
 from harness.runs.plan import RunPlan, prepare
@@ -40,17 +40,6 @@ _MIN_FREE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class TuneRequest:
-    choices: Choices
-    scenarios: Sequence[Scenario]
-    budget_s: float
-    # For each scenario, over all sittings.
-    trials: int
-    samples: int | None = None
-    out: Path | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
 class Gain:
     unit: str
     start: float | None
@@ -66,19 +55,29 @@ class _OutOfTime(Exception):
 
 
 class Tuner:
-    """Making one checks the request. Nothing loads or is written before `run`."""
+    """Making one checks the settings. Nothing loads or is written before `run`."""
 
-    def __init__(self, request: TuneRequest, view: TuningView) -> None:
-        self._request, self._view = request, view
-        self._deadline_s = time.monotonic() + request.budget_s
-        self._plans = {scenario: self._plan(scenario) for scenario in request.scenarios}
+    def __init__(
+        self,
+        choices: Choices,
+        scenarios: Sequence[Scenario],
+        view: TuningView,
+        *,
+        budget_s: float,
+        trials: int,
+        samples: int | None = None,
+        out: Path | None = None,
+    ) -> None:
+        """`trials` is for each scenario, over all sittings."""
+        self._view, self._max_trials, self._deadline_s = view, trials, time.monotonic() + budget_s
+        self._plans = {scenario: _trial_plan(resolve(choices, scenario), samples) for scenario in scenarios}
         self._spaces = {scenario: tuning_space(plan) for scenario, plan in self._plans.items()}
-        self._system_file = SystemFile(request.choices)
-        first = self._plans[request.scenarios[0]]
+        self._system_file = SystemFile(choices)
+        first = self._plans[scenarios[0]]
         # The same command finds its folder again.
         identity = {key: value for key, value in identity_of(first).items() if key != CHECKPOINT_FILES}
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
-        self.folder = request.out.expanduser() if request.out else RESULTS / f"tune-{first.settings.system}-{digest}"
+        self.folder = out.expanduser() if out else RESULTS / f"tune-{first.settings.system}-{digest}"
         self.study = Study(system=first.settings.system, benchmark=first.benchmark.name, kind=first.kind)
         self.findings: list[Finding] = []
         self.system_file: Path | None = None
@@ -107,14 +106,6 @@ class Tuner:
             failed_trials=sum(trial.status == "failed" for trial in trials),
         )
 
-    def _plan(self, scenario: Scenario) -> RunPlan:
-        settings = resolve(self._request.choices, scenario)
-        samples = self._request.samples or settings.samples
-        if scenario == "offline":
-            samples = samples or min(_OFFLINE_SAMPLES_A_REPLICA * settings.replicas.count, MAX_SAMPLES)
-        # With a rate given, no time goes on measuring one. It has no effect on a trial in Offline.
-        return prepare(changed(settings, {"samples": samples, "qps": MIN_QPS}))
-
     def _resume(self) -> None:
         if (self.folder / STUDY_FILE).exists():
             self.study = read_study(self.folder)
@@ -126,7 +117,7 @@ class Tuner:
 
     def _tune(self, scenario: Scenario, share_ends_s: float) -> None:
         """A trial starts only if one of the usual length fits the scenario's share, and may overrun that share."""
-        while len(trials := self.study.finished(scenario)) < self._request.trials:
+        while len(trials := self.study.finished(scenario)) < self._max_trials:
             usual_s = statistics.median([trial.duration_s for trial in trials if trial.score] or [0])
             is_futile = len(trials) >= _FAILURES_TO_GIVE_UP and self.study.best(scenario) is None
             if time.monotonic() + usual_s >= share_ends_s or is_futile:
@@ -227,6 +218,14 @@ class Tuner:
             message = f"The {scenario.title()} gain of {gain.gain:.1%} rests on single trials, and may be noise."
             return [Finding.warning("small-gain", message)]
         return []
+
+
+def _trial_plan(settings: Settings, samples: int | None) -> RunPlan:
+    samples = samples or settings.samples
+    if settings.scenario == "offline":
+        samples = samples or min(_OFFLINE_SAMPLES_A_REPLICA * settings.replicas.count, MAX_SAMPLES)
+    # With a rate given, no time goes on measuring one. It has no effect on a trial in Offline.
+    return prepare(changed(settings, {"samples": samples, "qps": MIN_QPS}))
 
 
 def describe(changes: Changes) -> str:

@@ -60,7 +60,7 @@ def test_changes_of_versions_host_and_checkpoint_are_named(runs, copy_of):
     path = folder / "run.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"checkpoint": checkpoint}))
     found = changes(load_one(runs[0], None), load_one(folder, None))
-    assert {change.group: change.new for change in found} == {
+    assert {change["group"]: change["new"] for change in found} == {
         "checkpoint": "f" * 16,
         "host": "powersave",
         "versions": "4.0",

@@ -16,7 +16,7 @@ from harness.rules.rounds import LatencyLimits
 from harness.runs.record import read_record
 from harness.tuning.referee import Ruling
 from harness.tuning.runner import _ruling
-from harness.tuning.search import Search, SearchRequest
+from harness.tuning.search import Search
 from tests.support import COMMAND, sets, tokenrig, wait_until
 
 
@@ -25,7 +25,7 @@ def rate_in(system, scenario):
 
 
 def searched(view, system="instant", scenario="server", **request):
-    search = Search(SearchRequest(choices=Choices(str(system)), scenario=scenario, **request), view)
+    search = Search(Choices(str(system)), scenario, view, **request)
     search.run()
     return search
 

@@ -13,7 +13,7 @@ from harness.runs.plan import prepare
 from harness.tuning.space import Dimension, tuning_space
 from harness.tuning.study import Study, Trial, next_changes, read_study
 from harness.tuning.system_file import SystemFile
-from harness.tuning.tune import Tuner, TuneRequest
+from harness.tuning.tune import Tuner
 from tests.support import COMMAND, sets, tokenrig, wait_until
 
 SEQUENCES = "engine.options.max_num_seqs"
@@ -39,7 +39,7 @@ def test_it_finds_the_gain_survives_a_dead_engine_and_writes_a_system(small_syst
 
 def tuned(view, scenario, *assignments, budget_s=600):
     choices = Choices("instant", assignments=[*ONLY, *assignments])
-    tuner = Tuner(TuneRequest(choices=choices, scenarios=[scenario], budget_s=budget_s, trials=9), view)
+    tuner = Tuner(choices, [scenario], view, budget_s=budget_s, trials=9)
     tuner.run()
     return tuner
 
