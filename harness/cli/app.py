@@ -14,6 +14,7 @@ from harness.cli import (
     compare,
     data,
     doctor,
+    import_amd,
     listing,
     plan,
     quantize,
@@ -44,6 +45,7 @@ app.command("list")(listing.list_runs)
 app.command()(compare.compare)
 app.command()(report.report)
 app.command()(plan.plan)
+app.command("import")(import_amd.import_amd)
 
 bench = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Measure this machine.")
 bench.command()(bench_kernels.kernels)

@@ -13,6 +13,7 @@ from harness.cli import options
 from harness.cli.output import finish
 
 if TYPE_CHECKING:
+    from harness.config.layers import Choices
     from harness.tuning.ladder import Probe
     from harness.tuning.search import Search
 
@@ -28,12 +29,10 @@ def checked_budget(budget_s: float | None) -> float | None:
     return budget_s
 
 
+@options.with_choices
 def search(
+    choices: "Choices",
     scenario: OnlineScenario = "server",
-    system: options.System = "demo",
-    benchmark: options.Benchmark = None,
-    model: options.Model = None,
-    dataset: options.Dataset = None,
     qps: Annotated[float | None, typer.Option(help="Start here, in place of measuring Offline.")] = None,
     samples: Annotated[int | None, typer.Option(min=1, help="Make each probe a trial of this many queries.")] = None,
     budget: Annotated[
@@ -42,8 +41,6 @@ def search(
     confirm: Annotated[
         bool, typer.Option("--confirm", help="End on a full-length pass, even past the budget.")
     ] = False,
-    round_name: options.Round = None,
-    assignments: options.Set = None,
     out: options.Out = None,
     _tune_host: options.TuneHost = False,
     why: options.Why = False,
@@ -53,7 +50,6 @@ def search(
     from harness.tuning.runner import TuningView
     from harness.tuning.search import Search
 
-    choices = options.choices(system, assignments, benchmark=benchmark, model=model, dataset=dataset, round=round_name)
     view = TuningView(make_console(stderr=True), why=why)
     finder = Search(choices, scenario, view, start_qps=qps, samples=samples, budget_s=budget, confirm=confirm, out=out)
     finder.run()

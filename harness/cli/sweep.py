@@ -1,7 +1,7 @@
 """`tokenrig sweep`."""
 
 import math
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
@@ -12,17 +12,16 @@ from harness.cli import options
 from harness.cli.output import finish
 from harness.cli.search import OnlineScenario, print_probes
 
+if TYPE_CHECKING:
+    from harness.config.layers import Choices
 
+
+@options.with_choices
 def sweep(
+    choices: "Choices",
     scenario: OnlineScenario = "server",
-    system: options.System = "demo",
-    benchmark: options.Benchmark = None,
-    model: options.Model = None,
-    dataset: options.Dataset = None,
     qps: Annotated[str | None, typer.Option(metavar="A,B,C", help="The rates. By default, up to Offline's.")] = None,
     samples: Annotated[int | None, typer.Option(min=1, help="For each point. By default, five minutes' worth.")] = None,
-    round_name: options.Round = None,
-    assignments: options.Set = None,
     out: options.Out = None,
     _tune_host: options.TuneHost = False,
     why: options.Why = False,
@@ -35,10 +34,8 @@ def sweep(
     from harness.tuning.sweep import Sweep
     from harness.tuning.sweep_record import SWEEP_CSV, SWEEP_PAGE
 
-    flags = {"benchmark": benchmark, "model": model, "dataset": dataset, "round": round_name}
-    choices = options.choices(system, assignments, None, **flags, samples=samples)
     swept = Sweep(
-        resolve(choices, scenario),
+        resolve(choices.plus(samples=samples), scenario),
         [] if qps is None else _rates(qps),
         out,
         TuningView(make_console(stderr=True), why=why),

@@ -1,6 +1,6 @@
 """`tokenrig tune`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
@@ -10,25 +10,24 @@ from harness.base.console import make_console, print_findings
 from harness.base.findings import has_errors
 from harness.cli import options
 from harness.cli.output import finish
-from harness.cli.run import ScenarioName
 from harness.cli.search import checked_budget
+from harness.rules.rounds import Scenario
+
+if TYPE_CHECKING:
+    from harness.config.layers import Choices
 
 
+@options.with_choices
 def tune(
+    choices: "Choices",
     scenarios: Annotated[
-        list[ScenarioName] | None, typer.Argument(case_sensitive=False, show_default="offline server")
+        list[Scenario] | None, typer.Argument(case_sensitive=False, show_default="offline server")
     ] = None,
-    system: options.System = "demo",
-    benchmark: options.Benchmark = None,
-    model: options.Model = None,
-    dataset: options.Dataset = None,
     budget: Annotated[
         float, typer.Option(metavar="SECONDS", callback=checked_budget, help="For this sitting, loading included.")
     ] = 14_400,
     trials: Annotated[int, typer.Option(min=1, max=1000, help="At most so many for each scenario.")] = 20,
     samples: Annotated[int | None, typer.Option(min=1, help="The length of each test.")] = None,
-    round_name: options.Round = None,
-    assignments: options.Set = None,
     out: options.Out = None,
     _tune_host: options.TuneHost = False,
     why: options.Why = False,
@@ -39,9 +38,8 @@ def tune(
     from harness.tuning.runner import TuningView
     from harness.tuning.tune import Tuner, describe, describe_gain
 
-    choices = options.choices(system, assignments, benchmark=benchmark, model=model, dataset=dataset, round=round_name)
     view = TuningView(make_console(stderr=True), why=why)
-    chosen = [name.value for name in scenarios or (ScenarioName.offline, ScenarioName.server)]
+    chosen: list[Scenario] = scenarios or ["offline", "server"]
     tuner = Tuner(choices, chosen, view, budget_s=budget, trials=trials, samples=samples, out=out)
     tuner.run()
     study, passed = tuner.study, not has_errors(tuner.findings)

@@ -145,7 +145,7 @@ def run_probe(runner: Runner, qps: float, judge: Callable[[Trace], Ruling | None
     def stop_when(trace: Trace) -> str | None:
         nonlocal early
         early = judge(trace)
-        return early and f"The probe was ended early: {early.reason}."
+        return f"The probe was ended early: {early.reason}." if early else None
 
     outcome = runner.server(qps, stop_when)
     ruling, trace = outcome.ruling or early, outcome.trace
