@@ -10,6 +10,7 @@ from harness.base.console import make_console, print_findings
 from harness.base.findings import has_errors
 from harness.cli import options
 from harness.cli.output import finish
+from harness.cli.run import ScenarioName
 from harness.cli.search import checked_budget
 from harness.rules.rounds import Scenario
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 def tune(
     choices: "Choices",
     scenarios: Annotated[
-        list[Scenario] | None, typer.Argument(case_sensitive=False, show_default="offline server")
+        list[ScenarioName] | None, typer.Argument(case_sensitive=False, show_default="offline server")
     ] = None,
     budget: Annotated[
         float, typer.Option(metavar="SECONDS", callback=checked_budget, help="For this sitting, loading included.")
@@ -39,7 +40,7 @@ def tune(
     from harness.tuning.tune import Tuner, describe, describe_gain
 
     view = TuningView(make_console(stderr=True), why=why)
-    chosen: list[Scenario] = scenarios or ["offline", "server"]
+    chosen: list[Scenario] = [name.value for name in scenarios] if scenarios else ["offline", "server"]
     tuner = Tuner(choices, chosen, view, budget_s=budget, trials=trials, samples=samples, out=out)
     tuner.run()
     study, passed = tuner.study, not has_errors(tuner.findings)
