@@ -7,7 +7,7 @@ engine:
   options:
     # vLLM takes the FP8 scheme from the checkpoint's config.
     kv_cache_dtype: fp8
-    gpu_memory_utilization: 0.96
+    # gpu_memory_utilization is left out: vLLM 0.35 then gives the cache all that is free after warm-up.
     max_num_seqs: 1024
     max_num_batched_tokens: 16384
     compilation_config:

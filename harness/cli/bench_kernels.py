@@ -1,59 +1,86 @@
 """`tokenrig bench kernels`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 
 from harness.base.console import make_console, print_findings
+from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
 
-_ROWS = (16, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048)
+_TOKENS = (16, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048)
 
 
 def kernels(
-    model: Annotated[str, typer.Option(help="The built-in model whose shapes to use.")] = "llama2-70b",
-    rows: Annotated[
+    system: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="Whose model and shard to measure.")] = None,
+    model: Annotated[str | None, typer.Option(help="A built-in model's shapes, in place of the system's.")] = None,
+    tokens: Annotated[
         list[int] | None,
-        typer.Option(min=1, max=16384, show_default="16 to 2048", help="A step's row count. Repeatable."),
+        typer.Option("--tokens", "--rows", min=1, max=16384, show_default="16 to 2048", help="In a step. Repeatable."),
     ] = None,
     seconds: Annotated[float, typer.Option(min=0.01, max=60, help="How long each timing runs.")] = 0.5,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write --system with what won, as a file.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Check each kernel against float64, time it against stock vLLM's, and say which to switch on."""
     from harness.base.files import shipped_file
+    from harness.config.layers import Choices, resolve
 
-    shipped_file("models", model)
+    settings = resolve(Choices(system) if system else Choices(), "offline")
+    if out and (out.exists() or not out.parent.is_dir() or not system or settings.engine.name != "vllm"):
+        raise InputError("--out needs the name of a new file in a folder that exists, and a vLLM --system to extend.")
+    model = shipped_file("models", model or settings.rules.benchmark.runner.model.shape).stem
     from harness.kernels.device import supported_gpu
 
     gpu = supported_gpu("bench kernels")
-    from harness.kernels.bench.measure import run_bench
+    from harness.kernels.bench.measure import run_bench, workbench
 
+    shards = int(str(settings.engine.options.get("tensor_parallel_size") or 1))
     progress = make_console(stderr=True)
     report = run_bench(
         gpu,
         model,
-        sorted(set(rows or _ROWS)),
+        workbench(model, settings.rules.benchmark, shards, gpu),
+        sorted(set(tokens or _TOKENS)),
         seconds,
         lambda m: progress.print(
-            f"{m.kernel}, {m.rows} rows:", *(f"{name} {t.us:.1f} µs" for name, t in m.timings.items())
+            f"{m.kernel}, {m.tokens} tokens:", *(f"{name} {t.us:.1f} µs" for name, t in m.timings.items())
         ),
     )
-    finish(report, lambda console: print_report(console, report), as_json=as_json, passed=report["passed"])
+    if out and system:
+        write_system(out, system, report["plugin"])
+    finish(report, lambda console: print_report(console, report, out), as_json=as_json, passed=report["passed"])
 
 
-def print_report(console: Console, report: Mapping[str, Any]) -> None:
+def write_system(path: Path, system: str, plugin: Mapping[str, Any]) -> None:
+    """Every kernel key is given, so that none of the system's own survives beside what was measured."""
+    import yaml
+
+    from harness.base.files import write_text
+
+    fused: dict[str, Any] = {
+        "graphs": "all" if plugin["fusion"] else "decode",
+        "matmul": {gemm: [] for gemm in plugin["matmul_shapes"]},
+    }
+    extends = str(Path(system).resolve()) if Path(system).is_file() else system
+    document = {"format_version": 1, "extends": extends, "engine": {"plugin": {**fused, **plugin}}}
+    write_text(path, yaml.safe_dump(document, default_flow_style=None, sort_keys=False))
+
+
+def print_report(console: Console, report: Mapping[str, Any], out: Path | None = None) -> None:
     import yaml
     from rich.table import Table
 
-    table = Table("kernel", "rows", "floor µs", "stock µs", "Triton µs", "error", "fastest", "gain", box=None)
+    table = Table("kernel", "tokens", "floor µs", "stock µs", "Triton µs", "error", "fastest", "gain", box=None)
     for m in report["measurements"]:
         stock, ours, best = (m["timings"].get(name) for name in (m["stock"], "triton", m["winner"]))
         table.add_row(
             m["kernel"],
-            str(m["rows"]),
+            str(m["tokens"]),
             f"{m['floor_us']:.1f}",
             *(f"{timing['us']:.1f}" if timing else "-" for timing in (stock, ours)),
             f"{ours['error']:.4f}" if ours else "-",
@@ -65,7 +92,10 @@ def print_report(console: Console, report: Mapping[str, Any]) -> None:
     )
     console.print(table)
     print_findings(console, report["findings"])
-    console.print("For this GPU's system file:")
+    if out:
+        options.print_next(console, "run", "offline", "--system", out)
+        return
+    console.print("For this GPU's system file, which --system and --out would write:")
     console.print(yaml.safe_dump({"engine": {"plugin": report["plugin"]}}, default_flow_style=None, sort_keys=False))
     if report["plugin"]["fusion"]:
         console.print("For Server and Interactive add `graphs: all`, or the host's launches will set the pace.")

@@ -1,41 +1,79 @@
-"""The `engine.plugin` section of a system file. `docs/performance.md` describes each key for users."""
+"""The `engine.plugin` section of a system file. `docs/plugin.md` describes each key for users."""
 
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from harness.base.schema import Strict
+from harness.base.schema import Strict, validate
+from harness.rules.rounds import LatencyLimits
 
-CONFIG_KEY = "tokenrig"  # under vLLM's additional_config, which carries these to the model and scheduler
-
-Product = Literal["qkv", "out", "gate_up", "down"]
+Gemm = Literal["qkv", "out", "gate_up", "down"]
 Library = Literal["cutlass", "blaslt", "blaslt_precise", "triton"]
-Count = Annotated[int, Field(ge=1)]
-LibraryByRows = tuple[tuple[Count, Library], ...]
+Count = Annotated[int, Field(ge=1, le=1 << 20)]
 
 
 class ScheduleSettings(Strict):
-    step_rows: tuple[Count, ...] = Field(default=(128, 256, 384, 512, 768, 1024, 1536, 2048), min_length=1)
+    step_tokens: tuple[Count, ...] = Field(default=(128, 256, 384, 512, 768, 1024, 1536, 2048), min_length=1)
     defer_decodes: bool = False
     max_prefill_delay_ms: float | None = Field(default=None, gt=0)
     headroom_tokens: int = Field(default=96, ge=0)
+    # A run fills these in from its scenario.
+    ttft_ms: float | None = Field(default=None, gt=0)
+    tpot_ms: float | None = Field(default=None, gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_step_rows(cls, values: Any) -> Any:
+        """The older name wins, since it can only be the user's own, over a built-in system's `step_tokens`."""
+        if isinstance(values, dict) and "step_rows" in values:
+            values = dict(values)
+            values["step_tokens"] = values.pop("step_rows")
+        return values
+
+    @model_validator(mode="after")
+    def _check_deadlines(self) -> Self:
+        if (self.ttft_ms is None) != (self.tpot_ms is None):
+            raise ValueError("ttft_ms and tpot_ms go together")
+        if self.ttft_ms and (self.defer_decodes or self.max_prefill_delay_ms):
+            raise ValueError("with ttft_ms and tpot_ms, deadlines take the place of defer_decodes and the delay")
+        return self
 
 
 class PluginSettings(Strict):
     attention: bool = False
     fusion: bool = False
     graphs: Literal["decode", "all"] = "decode"
-    matmul: dict[Product, LibraryByRows] = Field(default_factory=dict)
+    last_layer: Literal["all", "sampled"] = "all"
+    matmul: dict[Gemm, tuple[tuple[Count, Library], ...]] = Field(default_factory=dict)
+    # The weights' shapes at which `matmul` was measured. One that is left out means the unsharded model's.
+    matmul_shapes: dict[Gemm, tuple[Count, Count]] = Field(default_factory=dict)
     schedule: ScheduleSettings | None = None
+
+    @property
+    def kernels(self) -> bool:
+        return self.attention or self.fusion
 
     @model_validator(mode="after")
     def _check_fused_layer(self) -> Self:
-        for product, table in self.matmul.items():
+        for gemm, table in self.matmul.items():
             if any(first[0] >= second[0] for first, second in pairwise(table)):
-                raise ValueError(f"the row counts of matmul.{product} must rise")
-        if self.matmul and not self.fusion:
-            raise ValueError("matmul chooses the products of the fused layer, so it needs fusion: true")
+                raise ValueError(f"the token counts of matmul.{gemm} must rise")
+        if any(self.matmul.values()) and not self.fusion:
+            raise ValueError("matmul chooses the GEMMs of the fused layer, so it needs fusion: true")
         if self.graphs == "all" and not self.fusion:
             raise ValueError("graphs is about the fused layer's launches, so it needs fusion: true")
         return self
+
+
+def plugin_settings(values: Mapping[str, Any]) -> PluginSettings:
+    return validate(PluginSettings, values, "The system's settings", "engine.plugin.")
+
+
+def with_limits(plugin: dict[str, Any], limits: LatencyLimits | None) -> dict[str, Any]:
+    """Give the schedule its scenario's limits, unless the user has paced it in some other way."""
+    schedule = plugin_settings(plugin).schedule
+    if not (limits and schedule) or schedule.ttft_ms or schedule.defer_decodes or schedule.max_prefill_delay_ms:
+        return plugin
+    return {**plugin, "schedule": {**plugin["schedule"], "ttft_ms": limits.ttft_ms, "tpot_ms": limits.tpot_ms}}

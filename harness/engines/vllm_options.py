@@ -7,8 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from harness.base.errors import InputError, suggest
+from harness.base.files import read_json_object
+from harness.config.plugin import plugin_settings
 from harness.engines import vllm_retired
 from harness.engines.protocol import EngineSpec
+from harness.vllm_plugin import arguments as plugin
+from harness.vllm_plugin.entry import SWITCH
 
 _SET_ELSEWHERE = {
     "model": "use --model",
@@ -26,19 +30,26 @@ _FORBIDDEN = {
     "spec_method": "the rules allow no speculative decoding for Llama",
     "spec_model": "the rules allow no speculative decoding for Llama",
 }
+# Class paths that run.json held in format 1, which a system file may have copied.
+_MOVED = {
+    "harness.kernels.vllm_scheduler.TiledScheduler": plugin.SCHEDULER,
+    "harness.kernels.vllm_scheduler.AsyncTiledScheduler": plugin.SCHEDULER,
+    "harness.engines.vllm_random_weights.ImportedByEachWorker": None,
+}
 # vLLM reports a request's first token, its end, and otherwise only every so many tokens.
 _STREAM_INTERVAL = 64
 
 
 def engine_arguments(spec: EngineSpec) -> dict[str, Any]:
-    """The keywords for vLLM's EngineArgs. An option set to null falls back to the default."""
-    options = {name: value for name, value in spec.options.items() if value is not None}
+    """The keywords for vLLM's EngineArgs, with the plugin's. An option set to null falls back to the default."""
+    given = {name: _MOVED.get(str(value), value) for name, value in spec.options.items()}
+    options = {name: value for name, value in given.items() if value is not None}
     for name, value in options.items():
         if name in _SET_ELSEWHERE:
             raise InputError(f"engine.options.{name} cannot be set: {_SET_ELSEWHERE[name]}.")
         if name in _FORBIDDEN and value:
             raise InputError(f"engine.options.{name} is refused: {_FORBIDDEN[name]}. Remove it.")
-    if options.get("load_format") == "dummy":
+    if str(options.get("load_format")).lower() == "dummy":
         raise InputError(
             "engine.options.load_format=dummy gives FP8 weights that are nearly all zero, which flatters the "
             "speed. Use a rehearsal system, whose random weights are lifelike."
@@ -55,12 +66,28 @@ def engine_arguments(spec: EngineSpec) -> dict[str, Any]:
         "max_model_len": length,
         "stream_interval": _STREAM_INTERVAL,
         **options,
+        **_plugin_arguments(spec, options),
         "model": spec.model,
         "trust_remote_code": spec.trust_remote_code,
         "skip_tokenizer_init": True,
         "generation_config": "vllm",
         "enable_prefix_caching": False,
     }
+
+
+def engine_environment(spec: EngineSpec) -> dict[str, str]:
+    """What vLLM's processes need beside `engine.env`."""
+    return {SWITCH: "1"} if spec.random_weights or plugin_settings(spec.plugin).kernels else {}
+
+
+def _plugin_arguments(spec: EngineSpec, options: dict[str, Any]) -> dict[str, Any]:
+    arguments = {"load_format": "lifelike"} if spec.random_weights else {}
+    if not spec.plugin:
+        return arguments
+    settings, _ = plugin.fit_to_release(plugin_settings(spec.plugin))
+    if settings.kernels and (config := Path(spec.model or "", "config.json")).is_file():
+        plugin.refuse_model(read_json_object(config))
+    return arguments | plugin.plugin_arguments(settings, options)
 
 
 def installed_package() -> Path | None:

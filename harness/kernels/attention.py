@@ -1,4 +1,4 @@
-"""One step's attention: which rows decode, which prefill, and the kernel for each."""
+"""One step's attention: which tokens decode, which prefill, and the kernel for each."""
 
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,7 @@ from harness.kernels.decode_attention import decode_attention
 
 @dataclass(frozen=True)
 class Step:
-    """What every layer's attention shares. Sequences of one new token come first, a row each."""
+    """What every layer's attention shares. Sequences of one new token come first."""
 
     block_table: torch.Tensor
     query_starts: torch.Tensor
@@ -43,16 +43,16 @@ def plan_step(
 
 
 class GraphBuffers:
-    """Holds each step's plan at fixed addresses, so that one CUDA graph serves any mix of its row count."""
+    """Holds each step's plan at fixed addresses, so that one CUDA graph serves any mix of its token count."""
 
-    def __init__(self, max_rows: int, device: torch.device | str) -> None:
-        # Neither sequences nor tiles can outnumber the rows.
-        self._decode_lengths = torch.zeros(max_rows, dtype=torch.int32, device=device)
-        self._tiles = torch.zeros((max_rows, 2), dtype=torch.int32, device=device)
+    def __init__(self, max_tokens: int, device: torch.device | str) -> None:
+        # Neither sequences nor tiles can outnumber the tokens.
+        self._decode_lengths = torch.zeros(max_tokens, dtype=torch.int32, device=device)
+        self._tiles = torch.zeros((max_tokens, 2), dtype=torch.int32, device=device)
         self._tile_count = torch.zeros(1, dtype=torch.int32, device=device)
 
     def hold(self, step: Step) -> Step:
-        """Every sequence then goes through the decode kernel. Prompts have no length there, and get their rows next."""
+        """Every sequence then goes through the decode kernel. Prompts have no length there, so it passes them by."""
         decode_lengths = self._decode_lengths[: len(step.lengths)].zero_()
         if step.decode_lengths is not None:
             decode_lengths[: len(step.decode_lengths)] = step.decode_lengths
@@ -65,13 +65,26 @@ class GraphBuffers:
 
 
 def attend(
-    q: torch.Tensor, cache: torch.Tensor, step: Step, out: torch.Tensor, score_scale: float, out_scale: float
+    q: torch.Tensor,
+    cache: torch.Tensor,
+    step: Step,
+    out: torch.Tensor,
+    score_scale: float,
+    out_scale: float,
+    angles: torch.Tensor | None = None,
 ) -> None:
     """The arguments are as in `decode_attention`."""
     if step.decode_lengths is not None:
-        decode_attention(q, cache, step.block_table, step.decode_lengths, out, score_scale, out_scale)
+        decode_attention(q, cache, step.block_table, step.decode_lengths, out, score_scale, out_scale, angles)
     if step.prefill_tiles is not None:
         prefill.prefill_attention(
             q, cache, step.block_table, step.lengths, step.query_starts, step.prefill_tiles, out,
-            score_scale, out_scale, tile_count=step.prefill_tile_count,
+            score_scale, out_scale, angles, tile_count=step.prefill_tile_count,
         )  # fmt: skip
+
+
+def last_tokens(step: Step) -> tuple[torch.Tensor, Step]:
+    """Each sequence's last token, or -1 for one that only pads a graph; and a step of those tokens alone."""
+    ends = step.query_starts[1:]
+    real = ends > step.query_starts[:-1]
+    return (ends * real - 1).long(), replace(step, decode_lengths=step.lengths * real, prefill_tiles=None)

@@ -1,7 +1,7 @@
 """Paged attention of one new token a sequence, for grouped queries over an FP8 cache.
 
 The work is a stream of cache reads, so one warp takes one KV head of one sequence and never waits
-for another. Tokens are the rows of each product and the group's query heads its columns, which
+for another. Tokens are the rows of each matrix product and the group's query heads its columns, which
 fills the matrix unit's smallest shape with no padding at a group of eight.
 """
 
@@ -14,8 +14,9 @@ import torch
 import triton
 import triton.language as tl
 
-from harness.kernels import fp8
+from harness.kernels import device
 from harness.kernels.fp8 import to_output
+from harness.kernels.rowwise import load_rotated
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class DecodeTiling:
     warps: int = 1
     stages: int = 3
     splits: int = 1
+    least_share: int = 64  # a context is not split into parts shorter than this
 
 
 def tiling_for(heads: int) -> DecodeTiling:
@@ -32,13 +34,13 @@ def tiling_for(heads: int) -> DecodeTiling:
 
 
 @triton.jit
-def _widen(pairs: tl.tensor, FP8: tl.constexpr, PTX: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def _widen(pairs: tl.tensor, FP8: tl.constexpr, HOPPER: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """The even and the odd channels of FP8 pairs, as float16.
 
     Moving two channels as one 16-bit element lets the hardware transpose V on its way out of shared
     memory, which it cannot do for bytes.
     """
-    if PTX:
+    if HOPPER:
         even = tl.inline_asm_elementwise(
             "{.reg .b32 t; .reg .b16 a, b; prmt.b32 t, $1, 0, 0x3120; mov.b32 {a, b}, t;"
             " cvt.rn.f16x2.e4m3x2 $0, a;}",
@@ -56,11 +58,16 @@ def _widen(pairs: tl.tensor, FP8: tl.constexpr, PTX: tl.constexpr) -> tuple[tl.t
 
 
 @triton.jit
+def _share(length: tl.tensor, TILE: tl.constexpr, SPLITS: tl.constexpr, LEAST: tl.constexpr) -> tl.tensor:
+    return tl.maximum(tl.cdiv(length, TILE * SPLITS) * TILE, LEAST)
+
+
+@triton.jit
 def _decode(
-    q_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor, lengths_ptr: tl.tensor, out_ptr: tl.tensor,
-    partial_ptr: tl.tensor, score_scale: tl.tensor, out_scale: tl.tensor, q_stride: tl.tensor,
-    table_stride: tl.tensor, KV_HEADS: tl.constexpr, GROUP: tl.constexpr, COLUMNS: tl.constexpr,
-    DIM: tl.constexpr, PAGE: tl.constexpr, TILE: tl.constexpr, SPLITS: tl.constexpr, PTX: tl.constexpr,
+    q_ptr: tl.tensor, angles_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor, lengths_ptr: tl.tensor,
+    out_ptr: tl.tensor, partial_ptr: tl.tensor, score_scale: tl.tensor, out_scale: tl.tensor, q_stride: tl.tensor,
+    table_stride: tl.tensor, KV_HEADS: tl.constexpr, GROUP: tl.constexpr, COLUMNS: tl.constexpr, DIM: tl.constexpr,
+    PAGE: tl.constexpr, TILE: tl.constexpr, SPLITS: tl.constexpr, LEAST: tl.constexpr, HOPPER: tl.constexpr,
 ) -> None:  # fmt: skip
     FP8: tl.constexpr = cache_ptr.dtype.element_ty
     pairs_ptr = cache_ptr.to(tl.pointer_type(tl.int16))
@@ -68,16 +75,22 @@ def _decode(
     kv_head = tl.program_id(0) // SPLITS % KV_HEADS
     row = tl.program_id(0) // (SPLITS * KV_HEADS)
     length = tl.load(lengths_ptr + row)
-    share = tl.cdiv(length, TILE * SPLITS) * TILE
+    share = _share(length, TILE, SPLITS, LEAST)
+    if split * share >= length:
+        return
     end = tl.minimum(length, (split + 1) * share)
 
     channel = tl.arange(0, DIM)
     pair = tl.arange(0, DIM // 2)
     column = tl.arange(0, COLUMNS)
     head = kv_head * GROUP + column
-    real = (column < GROUP)[None, :]
-    q_at = q_ptr + row * q_stride + head[None, :] * DIM + channel[:, None]
-    q = tl.load(q_at, mask=real, other=0.0).to(tl.float16)
+    real = (column < GROUP)[:, None]
+    q_at = q_ptr + row * q_stride + head[:, None] * DIM
+    if angles_ptr is None:
+        q = tl.load(q_at + channel[None, :], mask=real, other=0.0)
+    else:
+        q = load_rotated(q_at, angles_ptr + (length - 1) * DIM, channel[None, :], real, DIM)
+    q = tl.trans(q.to(tl.float16))
 
     peak = tl.full([COLUMNS], -1e30, tl.float32)
     weights = tl.zeros([TILE, COLUMNS], tl.float32)
@@ -103,33 +116,42 @@ def _decode(
         p = tl.exp2(scores - new_peak[None, :])
         weights = weights * fade + p
         peak = new_peak
-        v_even, v_odd = _widen(v_pairs, FP8, PTX)
+        v_even, v_odd = _widen(v_pairs, FP8, HOPPER)
         even = tl.dot(v_even, p.to(tl.float16), even * fade)
         odd = tl.dot(v_odd, p.to(tl.float16), odd * fade)
 
-    # A row that only pads a CUDA graph has no tokens, and gets zeros.
-    total = tl.maximum(tl.sum(weights, 0), 1e-30)
+    total = tl.sum(weights, 0)
     factor = (out_scale / total)[None, :]
     out = tl.interleave(tl.trans(even * factor), tl.trans(odd * factor))
     line = row * (KV_HEADS * GROUP) + head
-    if SPLITS == 1:
-        out = to_output(out, out_ptr.dtype.element_ty)
-        tl.store(out_ptr + line[:, None] * DIM + channel[None, :], out, mask=(column < GROUP)[:, None])
+    if SPLITS == 1 or length <= share:
+        tl.store(out_ptr + line[:, None] * DIM + channel[None, :], to_output(out, out_ptr.dtype.element_ty), mask=real)
     else:
         part = partial_ptr + (line * SPLITS + split) * (DIM + 16)
-        tl.store(part[:, None] + channel[None, :], out, mask=(column < GROUP)[:, None])
+        tl.store(part[:, None] + channel[None, :], out, mask=real)
         tl.store(part + DIM, peak + tl.log2(total), mask=column < GROUP)
 
 
 @triton.jit
-def _merge(partial_ptr: tl.tensor, out_ptr: tl.tensor, DIM: tl.constexpr, SPLITS: tl.constexpr) -> None:
-    line = tl.program_id(0)
-    part = partial_ptr + (line * SPLITS + tl.arange(0, SPLITS)) * (DIM + 16)
-    log_total = tl.load(part + DIM)
-    weight = tl.exp2(log_total - tl.max(log_total, 0))
-    channel = tl.arange(0, DIM)
-    out = tl.sum(tl.load(part[:, None] + channel[None, :]) * weight[:, None], 0) / tl.sum(weight, 0)
-    tl.store(out_ptr + line * DIM + channel, to_output(out, out_ptr.dtype.element_ty))
+def _merge(
+    partial_ptr: tl.tensor, lengths_ptr: tl.tensor, out_ptr: tl.tensor, KV_HEADS: tl.constexpr, GROUP: tl.constexpr,
+    COLUMNS: tl.constexpr, DIM: tl.constexpr, TILE: tl.constexpr, SPLITS: tl.constexpr, LEAST: tl.constexpr,
+) -> None:  # fmt: skip
+    length = tl.load(lengths_ptr + tl.program_id(0) // KV_HEADS)
+    share = _share(length, TILE, SPLITS, LEAST)
+    if length <= share:
+        return
+    column = tl.arange(0, COLUMNS)[:, None]
+    split = tl.arange(0, SPLITS)[None, :]
+    channel = tl.arange(0, DIM)[None, :]
+    line = tl.program_id(0) * GROUP + tl.minimum(column, GROUP - 1)
+    part = partial_ptr + (line * SPLITS + split) * (DIM + 16)
+    used = split * share < length
+    log_total = tl.load(part + DIM, mask=used, other=float("-inf"))
+    outs = tl.load(part[:, :, None] + channel[None, :, :], mask=used[:, :, None], other=0.0)
+    weight = tl.exp2(log_total - tl.max(log_total, 1, keep_dims=True))
+    out = tl.sum(outs * weight[:, :, None], 1) / tl.sum(weight, 1, keep_dims=True)
+    tl.store(out_ptr + line * DIM + channel, to_output(out, out_ptr.dtype.element_ty), mask=column < GROUP)
 
 
 def decode_attention(
@@ -140,28 +162,31 @@ def decode_attention(
     out: torch.Tensor,
     score_scale: float,
     out_scale: float,
+    angles: torch.Tensor | None = None,
     tiling: DecodeTiling | None = None,
 ) -> None:
-    """Attend for the first `len(lengths)` rows of `q`, one for each sequence.
+    """Attend for the first `len(lengths)` tokens of `q`, one for each sequence. One of no length is left unwritten.
 
-    `cache` is contiguous [pages, KV heads, page size, K then V], `out` contiguous [rows, heads * dim].
+    `cache` is contiguous [pages, KV heads, page size, K then V], `out` contiguous [tokens, heads * dim].
     `score_scale` includes K's scale; `out_scale` is V's, divided by the output's if that is FP8.
+    With `angles`, as in `rope_and_cache`, `q` is yet to be rotated.
     """
     _, kv_heads, page, width = cache.shape
-    rows, dim = lengths.shape[0], width // 2
+    sequences, dim = lengths.shape[0], width // 2
     heads = out.shape[1] // dim
     group = heads // kv_heads
-    tiling = tiling or tiling_for(rows * kv_heads)
-    splits = tiling.splits
+    tiling = tiling or tiling_for(sequences * kv_heads)
+    sharing = (tiling.tokens, tiling.splits, tiling.least_share)
     # Each split leaves its output and, in 16 more floats that keep alignment, its softmax's log sum.
-    partial = None if splits == 1 else q.new_empty((rows * heads * splits, dim + 16), dtype=torch.float32)
-    hopper = fp8.is_hopper(q)
-    _decode[(rows * kv_heads * splits,)](
-        q, cache, block_table, lengths, out, partial,
+    parts = sequences * heads * tiling.splits if tiling.splits > 1 else 1
+    partial = q.new_empty((parts, dim + 16), dtype=torch.float32)
+    hopper = device.is_hopper(q.device)
+    columns = triton.next_power_of_2(group)
+    _decode[(sequences * kv_heads * tiling.splits,)](
+        q, angles, cache, block_table, lengths, out, partial,
         score_scale * math.log2(math.e), out_scale, q.stride(0), block_table.stride(0),
-        kv_heads, group, max(8 if hopper else 16, triton.next_power_of_2(group)), dim,
-        page, tiling.tokens, splits, hopper,
+        kv_heads, group, max(8 if hopper else 16, columns), dim, page, *sharing, hopper,
         num_warps=tiling.warps, num_stages=tiling.stages,
     )  # fmt: skip
-    if splits > 1:
-        _merge[(rows * heads,)](partial, out, dim, splits, num_warps=1)
+    if tiling.splits > 1:
+        _merge[(sequences * kv_heads,)](partial, lengths, out, kv_heads, group, columns, dim, *sharing)

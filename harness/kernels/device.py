@@ -1,5 +1,6 @@
 """Which GPU this is, and whether the kernels are meant for it."""
 
+import functools
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,17 @@ from harness.base.errors import InputError, require
 class Gpu:
     name: str
     fp8: torch.dtype
+
+
+@functools.cache
+def is_hopper(device: torch.device) -> bool:
+    """Whether NVIDIA's tensor copy engine and FP8 conversions are there to use."""
+    return bool(device.type == "cuda" and torch.version.cuda and torch.cuda.get_device_capability(device)[0] == 9)
+
+
+@functools.cache
+def processors(device: torch.device) -> int:
+    return int(torch.cuda.get_device_properties(device).multi_processor_count) if device.type == "cuda" else 3
 
 
 def supported_gpu(purpose: str) -> Gpu:

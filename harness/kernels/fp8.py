@@ -9,11 +9,6 @@ import triton.language as tl
 _BLOCK = 4096
 
 
-def is_hopper(tensor: torch.Tensor) -> bool:
-    """Whether NVIDIA's tensor copy engine and FP8 conversions are there to use."""
-    return bool(tensor.is_cuda and torch.version.cuda and torch.cuda.get_device_capability()[0] == 9)
-
-
 @triton.jit
 def to_output(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """Round to `dtype`. FP8 saturates; e4m3fnuz stops at 224, as vLLM's doubled scales assume."""
@@ -24,13 +19,13 @@ def to_output(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return x.to(dtype)
 
 
-@triton.jit(do_not_specialize=["rows"])
+@triton.jit(do_not_specialize=["tokens"])
 def _quantize(
-    x_ptr: tl.tensor, out_ptr: tl.tensor, inverse_scale: tl.tensor, rows: tl.tensor, WIDTH: tl.constexpr,
+    x_ptr: tl.tensor, out_ptr: tl.tensor, inverse_scale: tl.tensor, tokens: tl.tensor, WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    inside = index < rows.to(tl.int64) * WIDTH
+    inside = index < tokens.to(tl.int64) * WIDTH
     x = tl.load(x_ptr + index, mask=inside).to(tl.float32)
     tl.store(out_ptr + index, to_output(x * inverse_scale, out_ptr.dtype.element_ty), mask=inside)
 

@@ -1,4 +1,4 @@
-"""Llama's decoder layer as fused kernels, on plain tensors."""
+"""Llama's decoder layer, or one GPU's shard of it, as fused kernels on plain tensors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from harness.kernels.rowwise import add_norm, rope_and_cache
 
 @dataclass(frozen=True)
 class FusedLayer:
+    """An `update` is what has yet to be added to the residual. The next norm adds it, in the same pass."""
+
     attention_norm: torch.Tensor
     mlp_norm: torch.Tensor
     epsilon: float
@@ -22,24 +24,32 @@ class FusedLayer:
     angles: torch.Tensor
     k_scale: float
     v_scale: float
+    all_reduce: Callable[[torch.Tensor], torch.Tensor] | None = None
 
-    def __call__(
-        self,
-        update: torch.Tensor | None,
-        residual: torch.Tensor,
-        attention: Callable[["FusedLayer", torch.Tensor], torch.Tensor],
-    ) -> torch.Tensor:
-        """Add the last layer's `update` to `residual` in place, and return this layer's."""
-        fp8 = self.qkv.weight.dtype
-        x = add_norm(update, residual, self.attention_norm, self.epsilon, self.qkv.input_scale, fp8)
-        x = self.out(attention(self, self.qkv(x)))
-        x = add_norm(x, residual, self.mlp_norm, self.epsilon, self.gate_up.input_scale, fp8)
-        return self.down(self.gate_up.swiglu(x, self.down.input_scale))
+    def before_attention(self, update: torch.Tensor | None, residual: torch.Tensor) -> torch.Tensor:
+        """Q, K and V, not yet rotated."""
+        return self.qkv(self._normed(update, residual, self.attention_norm, self.qkv))
 
-    def attend(self, qkv: torch.Tensor, positions: torch.Tensor, cache: torch.Tensor, step: Step) -> torch.Tensor:
-        """From the QKV product to the output product's FP8 input."""
-        rope_and_cache(qkv, positions, self.angles, step.slots, cache, self.k_scale, self.v_scale)
-        out = qkv.new_empty((qkv.shape[0], self.out.weight.shape[1]), dtype=cache.dtype)
+    def write_cache(self, qkv: torch.Tensor, positions: torch.Tensor, slots: torch.Tensor, cache: torch.Tensor) -> None:
+        rope_and_cache(qkv, positions, self.angles, slots, cache, self.k_scale, self.v_scale)
+
+    def attend(self, qkv: torch.Tensor, cache: torch.Tensor, step: Step) -> torch.Tensor:
+        """The output GEMM's FP8 input."""
+        out = qkv.new_empty((len(qkv), self.out.weight.shape[1]), dtype=cache.dtype)
         score_scale = self.k_scale * self.angles.shape[1] ** -0.5
-        attend(qkv, cache, step, out, score_scale, self.v_scale / self.out.input_scale)
+        attend(qkv, cache, step, out, score_scale, self.v_scale / self.out.input_scale, self.angles)
         return out
+
+    def after_attention(self, attended: torch.Tensor, residual: torch.Tensor) -> torch.Tensor | None:
+        """This layer's update."""
+        x = self._normed(self._update(self.out, attended, residual), residual, self.mlp_norm, self.gate_up)
+        return self._update(self.down, self.gate_up.swiglu(x, self.down.input_scale), residual)
+
+    def _normed(
+        self, update: torch.Tensor | None, residual: torch.Tensor, weight: torch.Tensor, reader: Linear
+    ) -> torch.Tensor:
+        return add_norm(update, residual, weight, self.epsilon, reader.input_scale, reader.weight.dtype)
+
+    def _update(self, linear: Linear, x: torch.Tensor, residual: torch.Tensor) -> torch.Tensor | None:
+        # A shard's result is a partial sum, so it cannot go into the residual by itself.
+        return linear.add_to(x, residual) if self.all_reduce is None else self.all_reduce(linear(x))

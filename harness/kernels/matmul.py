@@ -1,8 +1,11 @@
-"""A persistent, pipelined matrix product, with SwiGLU or a plain GLU and FP8 scaling as its epilogue."""
+"""FP8 GEMMs whose epilogue scales, and may apply SwiGLU or add to the residual.
+
+On Hopper the kernel is persistent and moves its tiles with the tensor copy engine. Elsewhere Triton would turn those
+copies into loads of one byte each, so there a second kernel works through plain pointers.
+"""
 
 # mypy: allow-untyped-decorators
 
-import functools
 from dataclasses import dataclass
 
 import torch
@@ -10,135 +13,153 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from harness.kernels import fp8
+from harness.kernels import device
 from harness.kernels.fp8 import to_output
 from harness.kernels.rowwise import silu_mul
 
-_PLAIN, _SWIGLU, _GLU = (tl.constexpr(i) for i in range(3))
+_STORE, _SWIGLU, _ADD = (tl.constexpr(i) for i in range(3))
 
 
 @dataclass(frozen=True)
 class MatmulTiling:
-    rows: int = 128
-    columns: int = 256  # of the product: SwiGLU's output tile is half as wide
-    depth: int = 128
+    m: int = 128
+    n: int = 256  # of the GEMM: SwiGLU's output tile is half as wide
+    k: int = 128
     warps: int = 8
     stages: int = 4
-    group: int = 16  # row tiles that run together and so share weights through the L2 cache
-    per_processor: int = 1
-    flatten: bool = True  # load the next tile during this one's epilogue
+    group: int = 16  # tiles of tokens that run together and so share weights through the L2 cache
+    persistent: bool = True
 
 
 def tiling_for(x: torch.Tensor) -> MatmulTiling:
-    depth = 128 // x.element_size()
-    if not fp8.is_hopper(x):
+    if not device.is_hopper(x.device):
         # Fits the 64 KiB of shared memory of an MI300X compute unit.
-        return MatmulTiling(128, 128, depth, warps=4, stages=2, flatten=False)
-    if x.element_size() > 1:
-        return MatmulTiling(128, 128, depth, warps=8, stages=4)
+        return MatmulTiling(128, 128, 128, warps=8, stages=2, persistent=False)
     if x.shape[0] <= 64:
-        return MatmulTiling(64, 64, 2 * depth, warps=4, stages=6)
-    return MatmulTiling(depth=depth)
+        return MatmulTiling(64, 64, 256, warps=4, stages=6)
+    return MatmulTiling()
 
 
 @triton.jit
 def _place(
-    tile: tl.tensor, row_tiles: tl.tensor, COLUMN_TILES: tl.constexpr, GROUP: tl.constexpr,
+    tile: tl.tensor, m_tiles: tl.tensor, N_TILES: tl.constexpr, GROUP: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
-    first = tile // (GROUP * COLUMN_TILES) * GROUP
-    height = tl.minimum(row_tiles - first, GROUP)
-    within = tile % (GROUP * COLUMN_TILES)
+    first = tile // (GROUP * N_TILES) * GROUP
+    height = tl.minimum(m_tiles - first, GROUP)
+    within = tile % (GROUP * N_TILES)
     return first + within % height, within // height
 
 
-@triton.jit(do_not_specialize=["rows"])
+@triton.jit(do_not_specialize=["tokens"])
 def _matmul(
-    x_desc: tl.tensor, w_desc: tl.tensor, out_desc: tl.tensor, bias_ptr: tl.tensor, y_desc: tl.tensor,
-    scale: tl.tensor, inverse_out_scale: tl.tensor, rows: tl.tensor, N: tl.constexpr, K: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, GROUP: tl.constexpr,
-    EPILOGUE: tl.constexpr, FLATTEN: tl.constexpr, PTX: tl.constexpr,
+    x_desc: tl.tensor, w_desc: tl.tensor, out_desc: tl.tensor, scale: tl.tensor, inverse_out_scale: tl.tensor,
+    tokens: tl.tensor, N: tl.constexpr, K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr, GROUP: tl.constexpr, EPILOGUE: tl.constexpr, HOPPER: tl.constexpr,
 ) -> None:  # fmt: skip
-    HALF: tl.constexpr = COLUMNS // 2
-    STEP: tl.constexpr = HALF if EPILOGUE == _SWIGLU else COLUMNS
-    COLUMN_TILES: tl.constexpr = (N + STEP - 1) // STEP
-    row_tiles = tl.cdiv(rows, ROWS)
-    # The epilogue counts tiles for itself, so that the pipeliner can run the loads ahead of it.
+    HALF: tl.constexpr = BLOCK_N // 2
+    STEP: tl.constexpr = HALF if EPILOGUE == _SWIGLU else BLOCK_N
+    N_TILES: tl.constexpr = (N + STEP - 1) // STEP
+    m_tiles = tl.cdiv(tokens, BLOCK_M)
+    # The epilogue counts tiles for itself, so that the pipeliner can run the next tile's loads ahead of it.
     done = tl.program_id(0) - tl.num_programs(0)
-    for tile in tl.range(tl.program_id(0), row_tiles * COLUMN_TILES, tl.num_programs(0), flatten=FLATTEN):
-        i, j = _place(tile, row_tiles, COLUMN_TILES, GROUP)
-        product = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for k in range((K + DEPTH - 1) // DEPTH):
-            x = x_desc.load([i * ROWS, k * DEPTH])
+    for tile in tl.range(tl.program_id(0), m_tiles * N_TILES, tl.num_programs(0), flatten=True):
+        i, j = _place(tile, m_tiles, N_TILES, GROUP)
+        total = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
+        for k in range((K + BLOCK_K - 1) // BLOCK_K):
+            x = x_desc.load([i * BLOCK_M, k * BLOCK_K])
             if EPILOGUE == _SWIGLU:
                 # Matching columns of gate and up arrive as one tile, from the weights as they are stored.
-                w = w_desc.load([0, j * STEP, k * DEPTH]).reshape(COLUMNS, DEPTH)
+                w = w_desc.load([0, j * STEP, k * BLOCK_K]).reshape(BLOCK_N, BLOCK_K)
             else:
-                w = w_desc.load([j * STEP, k * DEPTH])
-            product = tl.dot(x, w.T, product)
+                w = w_desc.load([j * STEP, k * BLOCK_K])
+            total = tl.dot(x, w.T, total)
 
         done += tl.num_programs(0)
-        i, j = _place(done, row_tiles, COLUMN_TILES, GROUP)
-        left, right = product.reshape(ROWS, 2, HALF).permute(0, 2, 1).split()
+        i, j = _place(done, m_tiles, N_TILES, GROUP)
+        left, right = total.reshape(BLOCK_M, 2, HALF).permute(0, 2, 1).split()
         if EPILOGUE == _SWIGLU:
-            out = silu_mul(left * scale, right * (scale * inverse_out_scale), PTX)
-            out_desc.store([i * ROWS, j * STEP], to_output(out, out_desc.dtype))
+            out = silu_mul(left * scale, right * (scale * inverse_out_scale), HOPPER)
+            out_desc.store([i * BLOCK_M, j * STEP], to_output(out, out_desc.dtype))
         else:
             for part in tl.static_range(2):
-                out = (left if part == 0 else right) * scale
-                first = j * STEP + part * HALF
-                if EPILOGUE == _GLU:
-                    column = first + tl.arange(0, HALF)
-                    out += tl.load(bias_ptr + column, mask=column < N).to(tl.float32)[None, :]
-                    out += out * y_desc.load([i * ROWS, first]).to(tl.float32)
-                out_desc.store([i * ROWS, first], to_output(out, out_desc.dtype))
+                out = ((left if part == 0 else right) * scale).to(out_desc.dtype)
+                if EPILOGUE == _ADD:
+                    # The copy engine adds as it stores, so nothing waits for a load.
+                    out_desc.atomic_add([i * BLOCK_M, j * STEP + part * HALF], out)
+                else:
+                    out_desc.store([i * BLOCK_M, j * STEP + part * HALF], out)
 
 
-@functools.cache
-def _processors(device: torch.device) -> int:
-    return int(torch.cuda.get_device_properties(device).multi_processor_count) if device.type == "cuda" else 3
+@triton.jit(do_not_specialize=["tokens"])
+def _matmul_by_pointers(
+    x_ptr: tl.tensor, w_ptr: tl.tensor, out_ptr: tl.tensor, w_stride: tl.tensor, scale: tl.tensor,
+    inverse_out_scale: tl.tensor, tokens: tl.tensor, N: tl.constexpr, K: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP: tl.constexpr, EPILOGUE: tl.constexpr,
+) -> None:  # fmt: skip
+    STEP: tl.constexpr = BLOCK_N // 2 if EPILOGUE == _SWIGLU else BLOCK_N
+    i, j = _place(tl.program_id(0), tl.cdiv(tokens, BLOCK_M), (N + STEP - 1) // STEP, GROUP)
+    token = i * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    column = j * STEP + tl.arange(0, STEP)[None, :]
+    k = tl.arange(0, BLOCK_K)
+    # Past an edge the loads repeat the last row, which needs no mask.
+    x_at = x_ptr + tl.minimum(token, tokens - 1) * K + k[None, :]
+    w_at = w_ptr + tl.minimum(column, N - 1) * w_stride + k[:, None]
+    total = tl.zeros([BLOCK_M, STEP], tl.float32)
+    up = tl.zeros([BLOCK_M, STEP], tl.float32)
+    for start in range(0, K, BLOCK_K):
+        inside = start + k < K if K % BLOCK_K else k < BLOCK_K
+        x = tl.load(x_at + start, mask=inside[None, :], other=0.0)
+        total = tl.dot(x, tl.load(w_at + start, mask=inside[:, None], other=0.0), total)
+        if EPILOGUE == _SWIGLU:
+            up = tl.dot(x, tl.load(w_at + N * w_stride + start, mask=inside[:, None], other=0.0), up)
+
+    out_at, kept = out_ptr + token * N + column, (token < tokens) & (column < N)
+    total *= scale
+    if EPILOGUE == _SWIGLU:
+        total = silu_mul(total, up * (scale * inverse_out_scale), False)
+    elif EPILOGUE == _ADD:
+        total += tl.load(out_at, mask=kept).to(tl.float32)
+    tl.store(out_at, to_output(total, out_ptr.dtype.element_ty), mask=kept)
 
 
 def _launch(
     x: torch.Tensor,
     weight: torch.Tensor,
-    dtype: torch.dtype,
-    tiling: MatmulTiling | None,
+    out: torch.Tensor,
     epilogue: tl.constexpr,
-    scale: float = 1.0,
-    out_scale: float = 1.0,
-    bias: torch.Tensor | None = None,
-    y: torch.Tensor | None = None,
+    scales: tuple[float, float],
+    tiling: MatmulTiling | None,
 ) -> torch.Tensor:
     t = tiling or tiling_for(x)
-    (rows, depth), width, half = x.shape, weight.shape[0], t.columns // 2
+    (tokens, depth), width, stride, half = x.shape, out.shape[1], weight.stride(0), t.n // 2
+    tiles = triton.cdiv(tokens, t.m) * triton.cdiv(width, half if epilogue is _SWIGLU else t.n)
+    rest = (*scales, tokens, width, depth, t.m, t.n, t.k, t.group, epilogue.value)
+    if not t.persistent:
+        _matmul_by_pointers[(tiles,)](x, weight, out, stride, *rest, num_warps=t.warps, num_stages=t.stages)
+        return out
     if epilogue is _SWIGLU:
-        width, step = width // 2, half
-        w = TensorDescriptor(weight, [2, width, depth], [width * depth, depth, 1], [2, half, t.depth])
+        w = TensorDescriptor(weight, [2, width, depth], [width * stride, stride, 1], [2, half, t.k])
     else:
-        step = t.columns
-        w = TensorDescriptor.from_tensor(weight, [t.columns, t.depth])
-    out = x.new_empty((rows, width), dtype=dtype)
-    tiles = -(-rows // t.rows) * -(-width // step)
-    _matmul[(min(tiles, _processors(x.device) * t.per_processor),)](
-        TensorDescriptor.from_tensor(x, [t.rows, t.depth]), w,
-        TensorDescriptor.from_tensor(out, [t.rows, half]),
-        bias, None if y is None else TensorDescriptor.from_tensor(y, [t.rows, half]),
-        scale, 1 / out_scale, rows, width, depth, t.rows, t.columns, t.depth,
-        t.group, epilogue.value, t.flatten, fp8.is_hopper(x),
-        num_warps=t.warps, num_stages=t.stages,
+        w = TensorDescriptor.from_tensor(weight, [t.n, t.k])
+    _matmul[(min(tiles, device.processors(x.device)),)](
+        TensorDescriptor.from_tensor(x, [t.m, t.k]), w, TensorDescriptor.from_tensor(out, [t.m, half]), *rest,
+        device.is_hopper(x.device), num_warps=t.warps, num_stages=t.stages,
     )  # fmt: skip
     return out
 
 
 def matmul(
-    x: torch.Tensor,
-    weight: torch.Tensor,
-    scale: float,
-    dtype: torch.dtype,
-    tiling: MatmulTiling | None = None,
+    x: torch.Tensor, weight: torch.Tensor, scale: float, dtype: torch.dtype, tiling: MatmulTiling | None = None
 ) -> torch.Tensor:
-    """`x @ weight.T * scale`. All matrices are contiguous, with rows a multiple of 16 bytes long."""
-    return _launch(x, weight, dtype, tiling, _PLAIN, scale)
+    """`x @ weight.T * scale`. `x` is contiguous, `weight` may have padded rows, and rows start 16 bytes apart."""
+    return _launch(x, weight, x.new_empty((len(x), len(weight)), dtype=dtype), _STORE, (scale, 1.0), tiling)
+
+
+def matmul_add(
+    x: torch.Tensor, weight: torch.Tensor, scale: float, residual: torch.Tensor, tiling: MatmulTiling | None = None
+) -> torch.Tensor:
+    """The same, added to `residual` in place."""
+    return _launch(x, weight, residual, _ADD, (scale, 1.0), tiling)
 
 
 def matmul_swiglu(
@@ -150,15 +171,5 @@ def matmul_swiglu(
     tiling: MatmulTiling | None = None,
 ) -> torch.Tensor:
     """`silu(gate) * up / out_scale`, where `weight` holds the gate's rows and then up's."""
-    return _launch(x, weight, dtype, tiling, _SWIGLU, scale, out_scale)
-
-
-def matmul_glu(
-    x: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor,
-    y: torch.Tensor,
-    tiling: MatmulTiling | None = None,
-) -> torch.Tensor:
-    """`p + p * y` with `p = x @ weight.T + bias`: the GLU of AMD's benchmark, which Llama does not use."""
-    return _launch(x, weight, x.dtype, tiling, _GLU, bias=bias, y=y)
+    out = x.new_empty((len(x), len(weight) // 2), dtype=dtype)
+    return _launch(x, weight, out, _SWIGLU, (scale, 1 / out_scale), tiling)

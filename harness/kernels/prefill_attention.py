@@ -12,13 +12,14 @@ import triton
 import triton.language as tl
 
 from harness.kernels.fp8 import to_output
+from harness.kernels.rowwise import load_rotated
 
 
 @dataclass(frozen=True)
 class PrefillTiling:
-    rows: int = 128
+    rows: int = 64
     tokens: int = 64
-    warps: int = 8
+    warps: int = 4
     stages: int = 3
 
     def queries(self, group: int) -> int:
@@ -43,8 +44,8 @@ def plan_tiles(query_starts: npt.NDArray[np.int32], first: int, queries: int) ->
 
 @triton.jit
 def _attend_tile(
-    work: tl.tensor, q_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor, lengths_ptr: tl.tensor,
-    starts_ptr: tl.tensor, tiles_ptr: tl.tensor, out_ptr: tl.tensor, score_scale: tl.tensor,
+    work: tl.tensor, q_ptr: tl.tensor, angles_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor,
+    lengths_ptr: tl.tensor, starts_ptr: tl.tensor, tiles_ptr: tl.tensor, out_ptr: tl.tensor, score_scale: tl.tensor,
     out_scale: tl.tensor, q_stride: tl.tensor, table_stride: tl.tensor, KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr, SLOTS: tl.constexpr, DIM: tl.constexpr, PAGE: tl.constexpr, QUERIES: tl.constexpr,
     TILE: tl.constexpr,
@@ -61,9 +62,12 @@ def _attend_tile(
     head = kv_head * GROUP + index % SLOTS
     real = ((row < end_row) & (index % SLOTS < GROUP))[:, None]
     channel = tl.arange(0, DIM)[None, :]
-    q = tl.load(q_ptr + (row * q_stride + head * DIM)[:, None] + channel, mask=real, other=0.0)
-    q = q.to(tl.float16)
-    position = length - end_row + row
+    position = tl.minimum(length - end_row + row, length - 1)
+    q_at = q_ptr + (row * q_stride + head * DIM)[:, None]
+    if angles_ptr is None:
+        q = tl.load(q_at + channel, mask=real, other=0.0).to(tl.float16)
+    else:
+        q = load_rotated(q_at, angles_ptr + position[:, None] * DIM, channel, real, DIM).to(tl.float16)
     end = tl.minimum(length, length - end_row + first_row + QUERIES)
 
     peak = tl.full([QUERIES * SLOTS], -1e30, tl.float32)
@@ -78,11 +82,10 @@ def _attend_tile(
         k = tl.load(at, mask=live[:, None], other=0.0).to(tl.float16)
         v = tl.load(at + DIM, mask=live[:, None], other=0.0).to(tl.float16)
 
-        scores = tl.dot(q, tl.trans(k)) * score_scale
-        scores = tl.where(token[None, :] <= position[:, None], scores, float("-inf"))
-        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        scores = tl.where(token[None, :] <= position[:, None], tl.dot(q, tl.trans(k)), float("-inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1) * score_scale)
         fade = tl.exp2(peak - new_peak)
-        p = tl.exp2(scores - new_peak[:, None])
+        p = tl.exp2(scores * score_scale - new_peak[:, None])
         total = total * fade + tl.sum(p, 1)
         peak = new_peak
         out = tl.dot(p.to(tl.float16), v, out * fade[:, None])
@@ -93,23 +96,18 @@ def _attend_tile(
 
 @triton.jit
 def _prefill(
-    q_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor, lengths_ptr: tl.tensor,
+    q_ptr: tl.tensor, angles_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor, lengths_ptr: tl.tensor,
     starts_ptr: tl.tensor, tiles_ptr: tl.tensor, count_ptr: tl.tensor, out_ptr: tl.tensor, score_scale: tl.tensor,
     out_scale: tl.tensor, q_stride: tl.tensor, table_stride: tl.tensor, KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr, SLOTS: tl.constexpr, DIM: tl.constexpr, PAGE: tl.constexpr, QUERIES: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:  # fmt: skip
-    if count_ptr is None:
+    works = tl.num_programs(0) if count_ptr is None else tl.load(count_ptr) * KV_HEADS
+    for work in range(tl.program_id(0), works, tl.num_programs(0)):
         _attend_tile(
-            tl.program_id(0), q_ptr, cache_ptr, table_ptr, lengths_ptr, starts_ptr, tiles_ptr, out_ptr,
+            work, q_ptr, angles_ptr, cache_ptr, table_ptr, lengths_ptr, starts_ptr, tiles_ptr, out_ptr,
             score_scale, out_scale, q_stride, table_stride, KV_HEADS, GROUP, SLOTS, DIM, PAGE, QUERIES, TILE,
         )  # fmt: skip
-    else:
-        for work in range(tl.program_id(0), tl.load(count_ptr) * KV_HEADS, tl.num_programs(0)):
-            _attend_tile(
-                work, q_ptr, cache_ptr, table_ptr, lengths_ptr, starts_ptr, tiles_ptr, out_ptr,
-                score_scale, out_scale, q_stride, table_stride, KV_HEADS, GROUP, SLOTS, DIM, PAGE, QUERIES, TILE,
-            )  # fmt: skip
 
 
 def prefill_attention(
@@ -122,10 +120,11 @@ def prefill_attention(
     out: torch.Tensor,
     score_scale: float,
     out_scale: float,
+    angles: torch.Tensor | None = None,
     tiling: PrefillTiling = TILING,
     tile_count: torch.Tensor | None = None,
 ) -> None:
-    """Attend for the rows in `tiles` (from `plan_tiles`); the rest is as in `decode_attention`.
+    """Attend for the tokens in `tiles` (from `plan_tiles`); the rest is as in `decode_attention`.
 
     With `tile_count`, only so many tiles hold, and the launch is the same however many that is.
     """
@@ -134,7 +133,7 @@ def prefill_attention(
     group = out.shape[1] // dim // kv_heads
     launched = tiles.shape[0] if tile_count is None else triton.cdiv(out.shape[0], tiling.queries(group))
     _prefill[(launched * kv_heads,)](
-        q, cache, block_table, lengths, query_starts, tiles, tile_count, out,
+        q, angles, cache, block_table, lengths, query_starts, tiles, tile_count, out,
         score_scale * math.log2(math.e), out_scale, q.stride(0), block_table.stride(0),
         kv_heads, group, triton.next_power_of_2(group), dim, page, tiling.queries(group), tiling.tokens,
         num_warps=tiling.warps, num_stages=tiling.stages,

@@ -19,8 +19,8 @@ def random_fp8(shape: Sequence[int], fp8: torch.dtype, device: str) -> torch.Ten
     return torch.randn(*shape, device=device, dtype=torch.bfloat16).mul_(32).clamp_(-224, 224).to(fp8)
 
 
-def product(x: torch.Tensor, weight: torch.Tensor, scale: float) -> torch.Tensor:
-    return torch.cat([x.double() @ part.double().T for part in weight.split(4096)], dim=1) * scale
+def gemm(x: torch.Tensor, weight: torch.Tensor, scale: float) -> torch.Tensor:
+    return torch.cat([x.double() @ part.double().T for part in weight.split(512)], dim=1) * scale
 
 
 def swiglu(gate_up: torch.Tensor) -> torch.Tensor:
@@ -39,7 +39,7 @@ def rope_angles(positions: int, dim: int, dtype: torch.dtype, device: str) -> to
 
 
 def rope(x: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
-    """`x` is [rows, heads, dim], and `angles` has a row for each of its rows."""
+    """`x` is [tokens, heads, dim], and `angles` has a row for each token."""
     first, second = x.double().chunk(2, dim=-1)
     cos, sin = angles.double()[:, None].chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
@@ -61,14 +61,22 @@ class PagedBatch:
     step: Step
     positions: torch.Tensor
 
-    def attention(self, sequence: int, score_scale: float, out_scale: float) -> tuple[slice, torch.Tensor]:
-        """A sequence's rows, and what they should hold."""
+    def attention(
+        self, sequence: int, score_scale: float, out_scale: float, angles: torch.Tensor | None = None
+    ) -> tuple[slice, torch.Tensor]:
+        """A sequence's tokens, and what they should hold. The cache is read by index, whatever its layout."""
         page, dim = self.cache.shape[2], self.q.shape[2]
         length = int(self.step.lengths[sequence])
-        rows = slice(*self.step.query_starts[sequence : sequence + 2].tolist())
+        tokens = slice(*self.step.query_starts[sequence : sequence + 2].tolist())
         pages = self.cache.view(torch.uint8)[self.step.block_table[sequence, : -(-length // page)].long()]
         k, v = pages.view(self.cache.dtype).double().transpose(1, 2).flatten(0, 1)[:length].split(dim, -1)
-        return rows, causal_attention(self.q[rows], k, v, score_scale) * out_scale
+        q = self.q[tokens] if angles is None else rope(self.q[tokens], angles[self.positions[tokens]])
+        return tokens, causal_attention(q, k, v, score_scale) * out_scale
+
+    def entries(self) -> torch.Tensor:
+        """What the cache holds for the step's tokens: [tokens, KV heads, K then V]."""
+        slots, page = self.step.slots, self.cache.shape[2]
+        return self.cache.view(torch.uint8)[slots // page, :, slots % page].view(self.cache.dtype)
 
 
 def random_batch(

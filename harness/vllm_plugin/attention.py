@@ -8,8 +8,9 @@ import torch
 from vllm.v1.attention.backend import AttentionBackend, AttentionCGSupport, AttentionMetadataBuilder
 from vllm.v1.attention.backends.triton_attn import TritonAttentionImpl
 
-from harness.config.plugin import CONFIG_KEY, PluginSettings
 from harness.kernels.attention import GraphBuffers, Step, attend, plan_step
+from harness.vllm_plugin import releases
+from harness.vllm_plugin.arguments import CONFIG_KEY
 
 
 class StepBuilder(AttentionMetadataBuilder):
@@ -25,8 +26,8 @@ class StepBuilder(AttentionMetadataBuilder):
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         heads = vllm_config.model_config.get_num_attention_heads(vllm_config.parallel_config)
         self._group = heads // kv_cache_spec.num_kv_heads
-        max_rows = vllm_config.scheduler_config.max_num_batched_tokens
-        self._buffers = GraphBuffers(max_rows, device) if _graphs_every_step(vllm_config) else None
+        max_tokens = vllm_config.scheduler_config.max_num_batched_tokens
+        self._buffers = GraphBuffers(max_tokens, device) if _graphs_every_step(vllm_config) else None
 
     def build(self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False) -> Step:
         batch = common_attn_metadata
@@ -42,7 +43,7 @@ class StepBuilder(AttentionMetadataBuilder):
 
 
 def _graphs_every_step(vllm_config: Any) -> bool:
-    return PluginSettings.model_validate(vllm_config.additional_config[CONFIG_KEY]).graphs == "all"
+    return bool(vllm_config.additional_config[CONFIG_KEY]["graphs"] == "all")
 
 
 class PagedFp8Impl(TritonAttentionImpl):
@@ -69,13 +70,13 @@ class PagedFp8Impl(TritonAttentionImpl):
     ) -> torch.Tensor:
         if attn_metadata is None:  # vLLM is measuring memory, and has no cache yet
             return output.zero_()
-        cache = kv_cache.view(self.fp8_dtype)
+        cache = releases.cache_view(kv_cache, self.fp8_dtype)
         score_scale = self.scale * layer._k_scale_float
         attend(query, cache, attn_metadata, output.flatten(1), score_scale, layer._v_scale_float)
         return output
 
 
-class PagedFp8Backend(AttentionBackend):
+class PagedFp8Backend(releases.HeadMajorCache, AttentionBackend):
     supported_kv_cache_dtypes: ClassVar[list[str]] = ["fp8", "fp8_e4m3"]
     forward_includes_kv_cache_update = False
 
@@ -92,16 +93,9 @@ class PagedFp8Backend(AttentionBackend):
         return StepBuilder
 
     @staticmethod
-    def get_supported_kernel_block_sizes() -> list[int]:
+    def get_supported_kernel_block_sizes(kv_cache_spec: Any = None) -> list[int]:
         return [16, 32, 64, 128]
 
     @classmethod
     def get_supported_head_sizes(cls) -> list[int]:
         return [64, 128]
-
-    @staticmethod
-    def get_kv_cache_shape(
-        num_blocks: int, block_size: int, num_kv_heads: int, head_size: int, cache_dtype_str: str = "auto"
-    ) -> tuple[int, ...]:
-        """With no stride order given, this is also the layout: a head's part of a page is contiguous."""
-        return (num_blocks, num_kv_heads, block_size, 2 * head_size)

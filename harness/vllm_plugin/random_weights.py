@@ -7,18 +7,11 @@ than on a real model. These keep weights and activations spread over FP8's range
 from typing import Any
 
 import torch
-from vllm.model_executor.model_loader import register_model_loader
 from vllm.model_executor.model_loader.base_loader import BaseModelLoader
 
 # Standard deviation of the stored FP8 values, and the largest activation that an input scale allows for.
 _FP8_SPREAD = 32
 _ACTIVATION_RANGE = 16
-
-ENGINE_ARGUMENTS = {"load_format": "lifelike", "worker_extension_cls": f"{__name__}.ImportedByEachWorker"}
-
-
-class ImportedByEachWorker:
-    """Naming this class makes every tensor-parallel worker import the module, which registers the loader."""
 
 
 class LifelikeLoader(BaseModelLoader):  # type: ignore[misc]
@@ -48,6 +41,3 @@ class LifelikeLoader(BaseModelLoader):  # type: ignore[misc]
                 data.normal_(0, fan_in**-0.5)
             elif name.endswith("bias"):
                 data.zero_()
-
-
-register_model_loader("lifelike")(LifelikeLoader)

@@ -1,5 +1,6 @@
 """Each kernel compiles for each GPU at Llama-2-70B's shapes. `test_without_gpu.py` runs this file."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from harness.kernels import fp8, matmul, rowwise
+from harness.kernels import device, fp8, glu, matmul, rowwise
 from harness.kernels.decode_attention import decode_attention
 from harness.kernels.prefill_attention import prefill_attention
 
@@ -35,17 +36,22 @@ def paged(e4m3):
     return blank(4, 10240), blank(4, 8, 16, 256, dtype=e4m3), ints(4, 128), ints(4)
 
 
+def gemm_operands(e4m3, outputs):
+    """The weights are padded, as vLLM pads them on ROCm."""
+    return blank(2048, 8192, dtype=e4m3), blank(outputs, 8192 + 256, dtype=e4m3)[:, :8192]
+
+
+def attended(e4m3):
+    return blank(4, 8192, dtype=e4m3), 0.1, 0.1, blank(4096, 128)
+
+
 LAUNCHES = {
-    "decode": lambda e4m3: decode_attention(*paged(e4m3), blank(4, 8192, dtype=e4m3), 0.1, 0.1),
-    "prefill": lambda e4m3: prefill_attention(*paged(e4m3), ints(5), ints(4, 2), blank(4, 8192, dtype=e4m3), 0.1, 0.1),
-    "prefill_in_a_graph": lambda e4m3: prefill_attention(
-        *paged(e4m3), ints(5), ints(4, 2), blank(4, 8192, dtype=e4m3), 0.1, 0.1, tile_count=ints(1)
-    ),
-    "matmul": lambda e4m3: matmul.matmul(blank(2048, 8192, dtype=e4m3), blank(8192, 8192, dtype=e4m3), 0.1, BF16),
-    "matmul_swiglu": lambda e4m3: matmul.matmul_swiglu(
-        blank(2048, 8192, dtype=e4m3), blank(57344, 8192, dtype=e4m3), 0.1, 0.1, e4m3
-    ),
-    "matmul_glu": lambda _: matmul.matmul_glu(
+    "decode": lambda e4m3: decode_attention(*paged(e4m3), *attended(e4m3)),
+    "prefill": lambda e4m3: prefill_attention(*paged(e4m3), ints(5), ints(4, 2), *attended(e4m3), tile_count=ints(1)),
+    "matmul": lambda e4m3: matmul.matmul(*gemm_operands(e4m3, 8192), 0.1, BF16),
+    "matmul_add": lambda e4m3: matmul.matmul_add(*gemm_operands(e4m3, 8192), 0.1, blank(2048, 8192)),
+    "matmul_swiglu": lambda e4m3: matmul.matmul_swiglu(*gemm_operands(e4m3, 57344), 0.1, 0.1, e4m3),
+    "matmul_glu": lambda _: glu.matmul_glu(
         *(blank(*shape, dtype=torch.float16) for shape in [(1024, 256), (21568, 256), (21568,), (1024, 21568)])
     ),
     "add_norm": lambda e4m3: rowwise.add_norm(blank(4, 8192), blank(4, 8192), blank(8192), 1e-5, 0.1, e4m3),
@@ -65,7 +71,8 @@ def test_compiles_and_fits(name, kernel, monkeypatch):
         get_current_target=lambda: gpu.target, get_current_device=lambda: name, get_current_stream=lambda _: 0
     )
     triton.runtime.driver.set_active(driver)
-    monkeypatch.setattr(fp8, "is_hopper", lambda _: name == "sm_90")
+    monkeypatch.setattr("torch.version.hip", "7" if name == "gfx942" else None)
+    monkeypatch.setattr(device, "is_hopper", lambda _: name == "sm_90")
     monkeypatch.setattr(
         JITFunction, "run", lambda *args, **kwargs: compiled.append(launch(*args, **{**kwargs, "warmup": True}))
     )
@@ -77,3 +84,9 @@ def test_compiles_and_fits(name, kernel, monkeypatch):
         assert ("v_mfma" if name == "gfx942" else "mma") in compiled[0].asm[gpu.code]
     if name == "gfx942" and kernel != "matmul_glu":
         assert "f8E4M3FNUZ" in compiled[0].asm["ttgir"]
+        for code in (binary.asm["amdgcn"] for binary in compiled):
+            assert re.findall(r"\.vgpr_spill_count:\s*(\d+)", code) == ["0"]
+            assert not re.search(r"(global|buffer)_load_[us]byte", code)
+        if kernel.startswith("matmul"):
+            assert re.search(r"v_mfma\w+_fp8_fp8", compiled[0].asm["amdgcn"])
+            assert "load_dwordx4" in compiled[0].asm["amdgcn"]

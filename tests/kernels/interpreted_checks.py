@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from triton.runtime import interpreter
 
-from harness.kernels import fp8, matmul, reference, rowwise
+from harness.base.errors import Fault
+from harness.data.lengths import LengthTable
+from harness.kernels import fp8, glu, matmul, reference, rowwise, self_check
 from harness.kernels.attention import GraphBuffers, attend, plan_step
 from harness.kernels.bench.cases import Workbench
 from harness.kernels.bench.measure import measure
@@ -15,28 +16,15 @@ from harness.kernels.decode_attention import DecodeTiling, decode_attention
 from harness.kernels.layer import FusedLayer
 from harness.kernels.linear import Linear
 from harness.kernels.reference import relative_error
+from tests.kernels.interpreter import mend
 
 HALF, FP8 = torch.float16, torch.float8_e4m3fn
 HALF_ERROR, FP8_ERROR = 1e-3, 0.032
-TORCH_TYPES = {"fp32": torch.float32, "fp16": HALF, "bf16": torch.bfloat16, "fp8e4nv": FP8}
 
 
 @pytest.fixture(autouse=True)
 def mended_interpreter(monkeypatch):
-    """Triton 3.6's interpreter misrounds FP8, and cannot loop to a loaded bound under NumPy 2.4."""
-    patch_tensor = interpreter._patch_lang_tensor
-
-    def patch_index(tensor, scope):
-        patch_tensor(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
-
-    def convert(values, source, target, rounding):
-        raw = torch.from_numpy(np.array(values, order="C").view(np.uint8))
-        converted = raw.view(TORCH_TYPES[source.name]).to(TORCH_TYPES[target.name])
-        return converted.view(torch.uint8).numpy().view(f"uint{target.primitive_bitwidth}")
-
-    monkeypatch.setattr(interpreter, "_patch_lang_tensor", patch_index)
-    monkeypatch.setattr(interpreter, "_convert_float", convert)
+    mend(monkeypatch)
     torch.manual_seed(0)
 
 
@@ -59,21 +47,24 @@ def poisoned_batch(lengths, new_tokens, shape, page):
     ],
 )
 def test_decode_attention_on_ragged_contexts(shape, page, tiling):
-    lengths = [1, 16, 33, 201]
+    lengths, angles = [1, 16, 33, 201], reference.rope_angles(201, shape[2], HALF, "cpu")
     batch, out = poisoned_batch(lengths, [1] * 4, shape, page)
-    decode_attention(batch.q, batch.cache, batch.step.block_table, batch.step.lengths, out, 0.007, 0.03, tiling)
+    step = batch.step
+    decode_attention(batch.q, batch.cache, step.block_table, step.lengths, out, 0.007, 0.03, angles, tiling)
     for sequence in range(len(lengths)):
-        rows, expected = batch.attention(sequence, 0.007, 0.03)
+        rows, expected = batch.attention(sequence, 0.007, 0.03, angles)
         assert relative_error(out[rows], expected) < HALF_ERROR
 
 
 @pytest.mark.parametrize("splits", [1, 4])
-def test_a_row_that_pads_a_graph_gets_zeros(splits):
+def test_a_sequence_that_pads_a_graph_is_passed_by(splits):
     batch, out = poisoned_batch([5, 5], [1, 1], (4, 1, 64), 16)
     lengths = torch.tensor([5, 0], dtype=torch.int32)
-    decode_attention(batch.q, batch.cache, batch.step.block_table, lengths, out, 0.01, 1, DecodeTiling(splits=splits))
+    decode_attention(
+        batch.q, batch.cache, batch.step.block_table, lengths, out, 0.01, 1, None, DecodeTiling(splits=splits)
+    )
     assert out[0].abs().sum() > 0
-    assert out[1].eq(0).all()
+    assert out[1].isnan().all()
 
 
 @pytest.mark.parametrize("shape", [(8, 1, 128), (6, 2, 64)])
@@ -111,22 +102,27 @@ def test_one_graphs_launches_serve_any_mix_of_its_rows():
             assert relative_error(out[own_rows], expected) < HALF_ERROR
 
 
-@pytest.mark.parametrize("rows", [1, 77])
-def test_products_at_odd_sizes(rows):
-    tiling = matmul.MatmulTiling(rows=16, columns=64, depth=64, group=2)
-    x, weight = (reference.random_fp8((n, 208), FP8, "cpu") for n in (rows, 160))
-    expected = reference.product(x, weight, 1e-4)
+@pytest.mark.parametrize("persistent", [True, False])
+@pytest.mark.parametrize(("tokens", "padding"), [(1, 0), (77, 48)])
+def test_gemms_at_odd_sizes_and_with_padded_weights(tokens, padding, persistent):
+    tiling = matmul.MatmulTiling(m=32, n=64, k=64, group=2, persistent=persistent)
+    x, weight = reference.random_fp8((tokens, 208), FP8, "cpu"), reference.random_fp8((160, 208 + padding), FP8, "cpu")
+    weight, residual = weight[:, :208], torch.randn(tokens, 160, dtype=HALF)
+    expected = reference.gemm(x, weight, 1e-4)
+    total = expected + residual
     assert relative_error(matmul.matmul(x, weight, 1e-4, HALF, tiling), expected) < HALF_ERROR
+    assert relative_error(matmul.matmul_add(x, weight, 1e-4, residual, tiling), total) < HALF_ERROR
     fused = matmul.matmul_swiglu(x, weight, 1e-4, 0.3, HALF, tiling)
     assert relative_error(fused, reference.swiglu(expected) / 0.3) < HALF_ERROR
     unfused = rowwise.swiglu(expected.to(HALF), 0.3, HALF)
     assert relative_error(unfused, reference.swiglu(expected) / 0.3) < HALF_ERROR
 
 
-def test_glu():
-    x, weight, bias, y = (torch.randn(shape, dtype=HALF) for shape in [(33, 72), (200, 72), (200,), (33, 200)])
-    product = reference.product(x, weight, 1) + bias
-    assert relative_error(matmul.matmul_glu(x, weight, bias, y), product + product * y) < HALF_ERROR
+@pytest.mark.parametrize("depth", [72, 264, 520])
+def test_glu(depth):
+    x, weight, bias, y = (torch.randn(shape, dtype=HALF) for shape in [(133, depth), (200, depth), (200,), (133, 200)])
+    total = reference.gemm(x, weight, 1) + bias
+    assert relative_error(glu.matmul_glu(x, weight, bias, y), total + total * y) < HALF_ERROR
 
 
 def test_fp8_saturates():
@@ -145,41 +141,64 @@ def test_add_norm(adds):
 
 def test_rope_writes_its_own_slots_and_no_others():
     qkv, angles = torch.randn(3, 12 * 64, dtype=HALF), reference.rope_angles(50, 64, HALF, "cpu")
-    q, k, v = qkv.clone().unflatten(1, (12, 64)).split([6, 3, 3], dim=1)
+    _, k, v = qkv.clone().unflatten(1, (12, 64)).split([6, 3, 3], dim=1)
     positions, cache = torch.tensor([49, 0, 17]), torch.zeros(3, 3, 16, 128, dtype=FP8)
     rowwise.rope_and_cache(qkv, positions, angles, torch.tensor([35, -1, 16]), cache, 0.02, 0.05)
-    assert relative_error(qkv[:, :384], reference.rope(q, angles[positions]).flatten(1)) < HALF_ERROR
     entries = cache.float().transpose(1, 2).flatten(0, 1)
     assert entries.flatten(1).any(1).nonzero().flatten().tolist() == [16, 35]
     expected = torch.cat([reference.rope(k, angles[positions]) / 0.02, v / 0.05], dim=-1)
     assert relative_error(entries[[35, 16]], expected[[0, 2]]) < FP8_ERROR
 
 
-@pytest.mark.parametrize("library", ["triton", "blaslt"])
-def test_the_layer_against_llama_in_float64(library):
+def small_layer(table):
     def linear(outputs, inputs, input_scale):
         weight = reference.random_fp8((outputs, inputs), FP8, "cpu")
-        return Linear(weight, inputs**-0.5 / 32, input_scale, HALF, ((1, library),))
+        return Linear(weight, inputs**-0.5 / 32, input_scale, HALF, table)
 
+    gemms = [linear(512, 256, 0.02), linear(256, 256, 0.05), linear(352, 256, 0.03), linear(256, 176, 0.07)]
+    norms, angles = torch.rand(2, 256, dtype=HALF) + 0.5, reference.rope_angles(512, 64, HALF, "cpu")
+    return FusedLayer(*norms, 1e-5, *gemms, angles, k_scale=0.04, v_scale=0.015)
+
+
+@pytest.mark.parametrize("library", ["triton", "blaslt"])
+def test_the_layer_against_llama_in_float64(library):
     def exact(module, x):
-        return reference.product(x, module.weight, module.scale / module.input_scale)
+        return reference.gemm(x, module.weight, module.scale / module.input_scale)
 
-    batch = reference.random_batch([21], [21], (4, 2, 64), 16, HALF, FP8, "cpu")
-    norms = torch.rand(2, 256, dtype=HALF) + 0.5
-    angles = reference.rope_angles(21, 64, HALF, "cpu")
-    products = [linear(512, 256, 0.02), linear(256, 256, 0.05), linear(352, 256, 0.03), linear(256, 176, 0.07)]
-    layer = FusedLayer(*norms, 1e-5, *products, angles, k_scale=0.04, v_scale=0.015)
+    batch, layer = reference.random_batch([21], [21], (4, 2, 64), 16, HALF, FP8, "cpu"), small_layer(((1, library),))
     update, residual = torch.randn(2, 21, 256, dtype=HALF) * 0.1
 
-    x = residual.double() + update
-    q, k, v = exact(layer.qkv, reference.rms_norm(x, norms[0], 1e-5)).unflatten(1, (8, 64)).split([4, 2, 2], 1)
+    x, angles = residual.double() + update, layer.angles[:21]
+    qkv = exact(layer.qkv, reference.rms_norm(x, layer.attention_norm, 1e-5))
+    q, k, v = qkv.unflatten(1, (8, 64)).split([4, 2, 2], 1)
     x += exact(layer.out, reference.causal_attention(reference.rope(q, angles), reference.rope(k, angles), v, 1 / 8))
-    expected = exact(layer.down, reference.swiglu(exact(layer.gate_up, reference.rms_norm(x, norms[1], 1e-5))))
+    x += exact(layer.down, reference.swiglu(exact(layer.gate_up, reference.rms_norm(x, layer.mlp_norm, 1e-5))))
 
-    out = layer(update, residual, lambda _, qkv: layer.attend(qkv, batch.positions, batch.cache, batch.step))
+    qkv = layer.before_attention(update, residual)
+    layer.write_cache(qkv, batch.positions, batch.step.slots, batch.cache)
+    update = layer.after_attention(layer.attend(qkv, batch.cache, batch.step), residual)
+    assert (update is None) == (library == "triton")
     # Six roundings to FP8 lie on the way.
-    assert relative_error(residual, x) < 0.08
-    assert relative_error(out, expected) < 0.13
+    assert relative_error(residual if update is None else residual + update, x) < 0.11
+
+
+@pytest.mark.parametrize(
+    ("tokens", "library"), [(7, "blaslt_precise"), (8, "triton"), (128, "triton"), (129, "blaslt")]
+)
+def test_a_library_holds_up_to_the_next_entry(tokens, library, monkeypatch):
+    monkeypatch.setattr("torch.version.cuda", None)
+    assert small_layer(((8, "triton"), (129, "blaslt"))).qkv.library(tokens) == library
+
+
+@pytest.mark.parametrize(
+    ("kernel", "named"),
+    [("matmul.matmul_swiglu", "gate_up"), ("matmul.matmul", "qkv"), ("rowwise.add_norm", "add_norm")],
+)
+def test_the_self_check_names_a_wrong_kernel_and_no_other(kernel, named, monkeypatch):
+    right = getattr(globals()[kernel.split(".")[0]], kernel.split(".")[1])
+    monkeypatch.setattr(f"harness.kernels.{kernel}", lambda *args: right(*args).float() * 0.9)
+    with pytest.raises(Fault, match=f"failed: {named}[^;]*$"):
+        self_check.passed(self_check.check_layer(small_layer(((1, "blaslt"), (2, "triton"))), [1, 3]))
 
 
 def test_the_bench_checks_every_kernel_and_names_what_cannot_run(monkeypatch):
@@ -189,7 +208,9 @@ def test_the_bench_checks_every_kernel_and_names_what_cannot_run(monkeypatch):
     for name in ("attention", "add_norm", "rope_and_cache"):
         monkeypatch.setattr(f"harness.kernels.bench.stock.{name}", missing)
     monkeypatch.setattr("harness.kernels.bench.cases.stock_library", lambda: "blaslt_precise")
-    cases = Workbench(128, 96, 2, 1, FP8, HALF, "cpu").cases([5], [1])
+    cases = Workbench(128, 96, 1, 1, 64, LengthTable(np.array([20, 40]), np.array([9, 30])), FP8, HALF, "cpu").cases(
+        [5], [1]
+    )
     measurements, findings = measure(cases, lambda calls: 1.0, lambda measurement: None)
     assert len({m.kernel for m in measurements}) == 9
     assert all(m.timings["triton"].correct for m in measurements), measurements

@@ -1,29 +1,29 @@
-import json
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
 from rich.console import Console
 
-from harness.cli.bench_kernels import print_report
+from harness.cli.bench_kernels import print_report, write_system
+from harness.config.layers import Choices, resolve
 from harness.config.plugin import PluginSettings
 from harness.kernels.bench.advice import Measurement, Timing, recommend
 from harness.kernels.bench.cases import Case, Contender
-from harness.kernels.bench.measure import make_report, measure
+from harness.kernels.bench.measure import make_report, measure, workbench
+from harness.kernels.device import Gpu
+from harness.rules.benchmarks import load_benchmark
+from tests.support import tokenrig
 
 
-def timed(kernel, rows=64, wrong=(), **us):
+def timed(kernel, tokens=64, wrong=(), **us):
     timings = {name: Timing(time, 0.001, name not in wrong) for name, time in us.items()}
-    return Measurement(kernel, rows, 1, 1, "cutlass" if "cutlass" in us else "stock", timings)
+    return Measurement(kernel, tokens, 1, 1, "cutlass" if "cutlass" in us else "stock", timings)
 
 
 def wins(*kernels):
     return [timed(kernel, stock=10, triton=5) for kernel in kernels]
 
 
-def test_each_row_count_gets_its_fastest_correct_library():
+def test_each_token_count_gets_its_fastest_correct_library():
     advice = recommend(
         [
             *wins("add_norm", "rope_and_cache"),
@@ -89,12 +89,24 @@ def test_advice_to_fuse_says_what_server_needs():
     assert "graphs: all" in console.export_text()
 
 
-def test_without_a_gpu_the_command_says_what_it_needs():
-    result = subprocess.run(
-        [sys.executable, "-m", "harness", "bench", "kernels", "--json"],
-        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 2
-    assert "sees no GPU" in json.loads(result.stdout)["findings"][0]["message"]
+def test_a_shard_has_its_own_shapes():
+    shapes = workbench("llama2-70b", load_benchmark("llama2-70b"), 8, Gpu("A GPU", torch.float8_e4m3fn)).shapes
+    assert shapes == {"qkv": (1280, 8192), "out": (8192, 1024), "gate_up": (7168, 8192), "down": (8192, 3584)}
+
+
+@pytest.mark.parametrize("kernels", [["add_norm", "rope_and_cache"], []])
+def test_the_written_system_keeps_the_schedule_and_none_of_the_old_tables(kernels, tmp_path):
+    advice = recommend([*wins(*kernels), timed("qkv", cutlass=9, triton=5)])
+    shapes = dict.fromkeys(("qkv", "out", "gate_up", "down"), (64, 64))
+    write_system(tmp_path / "mine.yaml", "h200_x1_tuned", {**advice, "matmul_shapes": shapes})
+    plugin = PluginSettings.model_validate(resolve(Choices("mine.yaml"), "offline").engine.plugin)
+    assert plugin.matmul == {"qkv": ((1, "triton"),) if kernels else (), "out": (), "gate_up": (), "down": ()}
+    assert (plugin.fusion, plugin.matmul_shapes, plugin.schedule.defer_decodes) == (bool(kernels), shapes, True)
+
+
+@pytest.mark.parametrize(("options", "message"), [(["--rows", 16], "sees no GPU"), (["--out", "x.yaml"], "--system")])
+def test_the_command_says_what_it_needs(options, message, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    outcome = tokenrig("bench", "kernels", *options)
+    assert outcome.status == 2
+    assert message in outcome.message("bad-input")

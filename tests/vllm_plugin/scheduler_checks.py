@@ -1,4 +1,4 @@
-"""Our scheduler in the real vLLM, on a tiny random model. `test_without_gpu.py` runs this file."""
+"""Our scheduler in the real vLLM, on a tiny random model. `test_in_vllm.py` runs this file."""
 
 import inspect
 import json
@@ -10,13 +10,16 @@ import torch
 from vllm import EngineArgs, LLMEngine, ModelRegistry, SamplingParams
 from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
 from vllm.model_executor.models.llama import LlamaForCausalLM
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.request import Request
 
-from harness.data.lengths import openorca_lengths
-from harness.vllm_plugin.install import install
+from harness.config.plugin import PluginSettings
+from harness.data.lengths import draw_lengths
+from harness.rules.benchmarks import load_benchmark
+from harness.vllm_plugin.arguments import plugin_arguments
 
-STEP_ROWS = [8, 16, 32, 48, 64]
-LENGTHS = openorca_lengths(80)
+STEP_TOKENS = [8, 16, 32, 48, 64]
+LENGTHS = draw_lengths(load_benchmark("llama2-70b"), 80)
 PROMPT_TOKENS, ANSWER_TOKENS = LENGTHS.prompt_tokens // 8, LENGTHS.answer_tokens // 6 + 1
 CONFIG = {
     "architectures": ["LlamaForCausalLM"], "model_type": "llama", "hidden_size": 64, "intermediate_size": 64,
@@ -50,11 +53,14 @@ def run(tmp_path_factory):
             "model": str(folder), "load_format": "dummy", "dtype": "float32", "skip_tokenizer_init": True,
             "enable_prefix_caching": False, "max_model_len": 320, "max_num_seqs": 64, "block_size": 32,
             "max_num_batched_tokens": 64, "kv_cache_memory_bytes": 1 << 24, "num_gpu_blocks_override": 90,
-            "async_scheduling": overlapped, "enforce_eager": True, "distributed_executor_backend": "uni",
+            "enforce_eager": True, "distributed_executor_backend": "uni",
         }  # fmt: skip
         if schedule is not None:
-            install({"schedule": {"step_rows": STEP_ROWS, "headroom_tokens": 24, **schedule}}, options)
-        return drain(LLMEngine.from_engine_args(EngineArgs(**options)))
+            settings = PluginSettings(schedule={"step_tokens": STEP_TOKENS, "headroom_tokens": 24, **schedule})
+            options |= plugin_arguments(settings, options)
+        config = EngineArgs(**options).create_engine_config()
+        config.scheduler_config.async_scheduling = overlapped  # the CPU platform would switch it off
+        return drain(LLMEngine.from_vllm_config(config, disable_log_stats=True))
 
     return run
 
@@ -66,12 +72,13 @@ def stock(run):
 
 def drain(engine):
     scheduler = engine.engine_core.engine_core.scheduler
-    schedule, seen = scheduler.schedule, SimpleNamespace(rows=[], held_back=0, answers={})
+    schedule, seen = scheduler.schedule, SimpleNamespace(tokens=[], held_back=0, answers={}, scheduler=scheduler)
 
     def watched(*args, **kwargs):
-        ready = {request.request_id for request in scheduler.running if not request.is_prefill_chunk}
+        unfinished = (request for request in scheduler.running if not scheduler._needs_no_more_steps(request))
+        ready = {request.request_id for request in unfinished if not request.is_prefill_chunk}
         step = schedule(*args, **kwargs)
-        seen.rows.append(step.total_num_scheduled_tokens)
+        seen.tokens.append(step.total_num_scheduled_tokens)
         seen.held_back += len(ready.difference(step.num_scheduled_tokens))
         return step
 
@@ -83,22 +90,26 @@ def drain(engine):
     requests = list(scheduler.requests.values())
     while engine.has_unfinished_requests():
         seen.answers |= {output.request_id: output.outputs[0].token_ids for output in engine.step()}
-        assert len(seen.rows) < 5000
+        assert len(seen.tokens) < 5000
     seen.preemptions = sum(request.num_preemptions for request in requests)
-    seen.filled = np.mean([rows in STEP_ROWS for rows in seen.rows if rows >= min(STEP_ROWS)])
+    seen.filled = np.mean([tokens in STEP_TOKENS for tokens in seen.tokens if tokens >= min(STEP_TOKENS)])
     return seen
 
 
 @pytest.mark.parametrize("overlapped", [False, True])
 def test_offline_fills_tiles_without_preempting_and_keeps_the_answers(run, stock, overlapped):
     tuned = run({"defer_decodes": True}, overlapped)
+    assert isinstance(tuned.scheduler, AsyncScheduler) == overlapped
+    assert tuned.held_back > 0
     assert tuned.preemptions == 0 < stock.preemptions
     assert stock.filled < 0.7 < 0.9 < tuned.filled
     assert tuned.answers == stock.answers
     assert len({token for answer in stock.answers.values() for token in answer}) > 20
 
 
-def test_server_never_holds_a_decode_back(run, stock):
-    tuned = run({})
+def test_deadlines_never_hold_a_decode_back_and_learn_the_steps_times(run, stock):
+    tuned = run({"ttft_ms": 1, "tpot_ms": 10_000}, overlapped=True)
     assert tuned.held_back == 0
     assert tuned.answers == stock.answers
+    assert tuned.scheduler._times.ms(64) > 0
+    assert len(tuned.scheduler._in_flight) <= 1

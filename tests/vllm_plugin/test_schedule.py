@@ -1,52 +1,86 @@
 import pytest
 
 from harness.config.plugin import ScheduleSettings
-from harness.vllm_plugin.schedule import Capacity, Progress, plan_step
+from harness.vllm_plugin.schedule import Capacity, Progress, StepTimes, plan_step
 
-OFFLINE = ScheduleSettings(step_rows=(128, 256, 512), defer_decodes=True, headroom_tokens=100)
-SERVER = ScheduleSettings(step_rows=(128, 256, 512), max_prefill_delay_ms=500)
+SIZES = (128, 256, 512)
+OFFLINE = ScheduleSettings(step_tokens=SIZES, defer_decodes=True, headroom_tokens=100)
+DELAYED = ScheduleSettings(step_tokens=SIZES, max_prefill_delay_ms=500)
+DEADLINES = ScheduleSettings(step_tokens=SIZES, ttft_ms=450, tpot_ms=40)
 ROOMY = Capacity(free_tokens=10**6, page_tokens=16, max_running=1024)
 
 
-def decoding(count):
-    return [Progress(prompt_tokens=50, computed_tokens=400)] * count
+def decoding(count, steps=350, tpot_ms=30):
+    return [Progress(prompt_tokens=50, computed_tokens=50 + steps, age_ms=steps * tpot_ms)] * count
+
+
+def plan(settings, running, waiting, capacity=ROOMY, waited_ms=0):
+    times = StepTimes(SIZES)
+    for tokens, time_ms in zip(SIZES, (25, 37, 66), strict=True):
+        times.note(tokens, time_ms)
+    return plan_step(settings, running, (Progress(tokens, 0, waited_ms) for tokens in waiting), capacity, times)
 
 
 @pytest.mark.parametrize(
-    ("settings", "decodes", "waiting", "rows", "admitted"),
+    ("settings", "decodes", "waiting", "tokens", "admitted"),
     [
         (OFFLINE, 300, [200] * 9, 512, 2),
         (OFFLINE, 300, [], 256, 0),
         (OFFLINE, 90, [], 90, 0),
         (OFFLINE, 0, [], 0, 0),
-        (SERVER, 300, [], 300, 0),
-        (SERVER, 200, [100], 256, 1),
-        (SERVER, 256, [100], 356, 1),  # rounding down would leave the prompt no rows at all
-        (SERVER, 0, [1000], 512, 1),
+        (DELAYED, 300, [], 300, 0),
+        (DELAYED, 200, [100], 256, 1),
+        (DELAYED, 256, [100], 356, 1),  # rounding down would leave the prompt no tokens at all
+        (DELAYED, 0, [1000], 512, 1),
+        (DEADLINES, 300, [], 300, 0),
+        (DEADLINES, 100, [50], 128, 1),  # two small steps are soon enough
+        (DEADLINES, 100, [500], 256, 1),
+        (DEADLINES, 100, [900, 900], 512, 2),
+        (DEADLINES, 512, [50], 512, 1),
     ],
 )
-def test_step_sizes(settings, decodes, waiting, rows, admitted):
-    assert plan_step(settings, decoding(decodes), waiting, ROOMY) == (rows, admitted, decodes)
+def test_step_sizes(settings, decodes, waiting, tokens, admitted):
+    assert plan(settings, decoding(decodes), waiting) == (tokens, admitted, decodes)
+
+
+def test_a_prompt_that_has_waited_gets_a_larger_step():
+    assert plan(DEADLINES, decoding(100), [50], waited_ms=160).tokens == 150
+
+
+def test_an_answer_near_its_limit_keeps_steps_small_until_a_prompt_is_in_danger():
+    running = [*decoding(99), *decoding(1, steps=100, tpot_ms=40.5)]
+    assert plan(DEADLINES, running, [900]).tokens == 256
+    assert plan(DEADLINES, running, [900], waited_ms=200).tokens == 512
+
+
+def test_a_size_is_never_ruled_out_by_one_stall_or_for_want_of_a_try():
+    times = StepTimes(SIZES)
+    assert times.ms(512) == 0
+    times.note(100, 25)
+    times.note(256, 5000)
+    assert [times.ms(size) for size in SIZES] == [25, 50, 100]
+    times.note(250, 37)
+    times.note(256, 37)
+    assert times.ms(200) == 37
 
 
 def test_the_rest_of_a_chunked_prompt_comes_before_new_ones():
-    plan = plan_step(OFFLINE, [*decoding(100), Progress(900, 300)], [50], ROOMY)
-    assert (plan.rows, plan.admitted) == (512, 0)
+    assert plan(OFFLINE, [*decoding(100), Progress(900, 300)], [50])[:2] == (512, 0)
 
 
 def test_an_overdue_prompt_is_not_trimmed():
-    assert plan_step(SERVER, decoding(200), [100], ROOMY, oldest_prefill_wait_ms=501).rows == 300
+    assert plan(DELAYED, decoding(200), [100], waited_ms=501).tokens == 300
 
 
 @pytest.mark.parametrize(("free_tokens", "admitted"), [(237, 0), (238, 1), (403, 1), (404, 2)])
 def test_admission_keeps_the_headroom_promised_to_young_requests(free_tokens, admitted):
     young = Progress(prompt_tokens=50, computed_tokens=94)  # owed 56 tokens and a page
-    assert plan_step(OFFLINE, [young], [50] * 3, ROOMY._replace(free_tokens=free_tokens)).admitted == admitted
+    assert plan(OFFLINE, [young], [50] * 3, ROOMY._replace(free_tokens=free_tokens)).admitted == admitted
 
 
 def test_an_idle_engine_admits_one_request_however_large_the_headroom():
-    assert plan_step(OFFLINE, [], [50, 50], ROOMY._replace(free_tokens=64)).admitted == 1
+    assert plan(OFFLINE, [], [50, 50], ROOMY._replace(free_tokens=64)).admitted == 1
 
 
 def test_admission_stops_at_max_num_seqs():
-    assert plan_step(OFFLINE, decoding(3), [5] * 9, ROOMY._replace(max_running=5)).admitted == 2
+    assert plan(OFFLINE, decoding(3), [5] * 9, ROOMY._replace(max_running=5)).admitted == 2

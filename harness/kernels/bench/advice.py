@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
-from harness.kernels.libraries import Product
+from harness.kernels.linear import GEMMS
 
 # Repeated timings differ by about this much, so a smaller gain is no reason to leave stock.
 _NOISE = 0.01
@@ -21,7 +21,7 @@ class Timing:
 @dataclass(frozen=True)
 class Measurement:
     kernel: str
-    rows: int
+    tokens: int
     bytes: int
     flops: int
     stock: str
@@ -38,10 +38,10 @@ class Measurement:
 
 
 def recommend(measurements: Sequence[Measurement]) -> dict[str, Any]:
-    """The kernel keys of `engine.plugin`. Each row count speaks for those above the next smaller one."""
+    """The kernel keys of `engine.plugin`. Each token count speaks for those above the next smaller one."""
 
     def of(*kernels: str) -> list[Measurement]:
-        return sorted((m for m in measurements if m.kernel in kernels), key=lambda m: m.rows)
+        return sorted((m for m in measurements if m.kernel in kernels), key=lambda m: m.tokens)
 
     def correct(group: list[Measurement]) -> bool:
         return bool(group) and all("triton" in m.timings and m.timings["triton"].correct for m in group)
@@ -51,7 +51,7 @@ def recommend(measurements: Sequence[Measurement]) -> dict[str, Any]:
     attention = correct(steps + of("prefill_attention")) and all(m.winner == "triton" for m in steps)
 
     rowwise = of("add_norm", "rope_and_cache")
-    layer = [m for m in of("add_norm", "rope_and_cache", *get_args(Product)) if m.stock in m.timings]
+    layer = [m for m in of("add_norm", "rope_and_cache", *GEMMS) if m.stock in m.timings]
     gain_us = sum(
         m.timings[m.stock].us - m.timings["triton" if m in rowwise else m.winner].us for m in layer if correct(rowwise)
     )
@@ -59,12 +59,12 @@ def recommend(measurements: Sequence[Measurement]) -> dict[str, Any]:
         return {"attention": attention, "fusion": False}
 
     matmul = {}
-    for product in get_args(Product):
+    for gemm in GEMMS:
         table: list[list[Any]] = []
         start = 1
-        for m in of(product):
+        for m in of(gemm):
             if not table or table[-1][1] != m.winner:
                 table.append([start, m.winner])
-            start = m.rows + 1
-        matmul[product] = table
+            start = m.tokens + 1
+        matmul[gemm] = table
     return {"attention": attention, "fusion": True, "matmul": matmul}

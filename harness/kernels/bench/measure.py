@@ -11,25 +11,27 @@ import torch
 from harness.base.errors import InputError, first_line
 from harness.base.files import read_yaml, shipped_file
 from harness.base.findings import Finding, has_errors
+from harness.data.lengths import draw_lengths
 from harness.kernels.bench.advice import Measurement, Timing, recommend
 from harness.kernels.bench.cases import Case, Workbench
 from harness.kernels.bench.stock import Call
 from harness.kernels.bench.timing import sustained_us
 from harness.kernels.device import Gpu
+from harness.rules.benchmarks import Benchmark
 
 FORMAT_VERSION = 1
 SEQUENCE_COUNTS = (16, 64, 256, 1024)
 
 _BEYOND_CACHE_BYTES = 200 << 20
 _MAX_COPIES = 16
+_MAX_CONTEXT_TOKENS = 1 << 20  # of a whole batch, more than any GPU's cache holds
 _COPY_BYTES = 1 << 30
 
 Timer = Callable[[Sequence[Call]], float]
+Progress = Callable[[Measurement], None]
 
 
-def measure(
-    cases: Iterable[Case], timer: Timer, progress: Callable[[Measurement], None]
-) -> tuple[list[Measurement], list[Finding]]:
+def measure(cases: Iterable[Case], timer: Timer, progress: Progress) -> tuple[list[Measurement], list[Finding]]:
     measurements = []
     findings: dict[tuple[object, ...], Finding] = {}
     for case in cases:
@@ -45,24 +47,25 @@ def measure(
                 findings[case.kernel, name] = Finding.warning("kernel-unavailable", message)
                 continue
             if not timings[name].correct:
-                findings[case.kernel, name, case.rows] = Finding(
+                findings[case.kernel, name, case.tokens] = Finding(
                     "kernel-error",
                     "error" if name == "triton" else "warning",
-                    f"{case.kernel} ({name}) at {case.rows} rows is off by {error:.3g} against float64, and "
+                    f"{case.kernel} ({name}) at {case.tokens} tokens is off by {error:.3g} against float64, and "
                     f"{contender.tolerance} is allowed. Leave it off on this GPU.",
                 )
-        measurements.append(Measurement(case.kernel, case.rows, case.bytes, case.flops, case.stock, timings))
+        measurements.append(Measurement(case.kernel, case.tokens, case.bytes, case.flops, case.stock, timings))
         progress(measurements[-1])
     return measurements, list(findings.values())
 
 
-def workbench(model: str, gpu: Gpu) -> Workbench:
+def workbench(model: str, benchmark: Benchmark, shards: int, gpu: Gpu) -> Workbench:
     shape = read_yaml(shipped_file("models", model))
     keys = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
     hidden, intermediate, heads, kv_heads = (shape[key] for key in keys)
-    if hidden // heads not in (64, 128):
-        raise InputError(f"The kernels need heads of 64 or 128 channels, and {model}'s have {hidden // heads}.")
-    return Workbench(hidden, intermediate, heads, kv_heads, gpu.fp8)
+    if hidden // heads not in (64, 128) or heads % shards:
+        raise InputError(f"The kernels need whole heads of 64 or 128 channels, unlike {model}'s on {shards} GPU(s).")
+    shard = (intermediate // shards, heads // shards, max(1, kv_heads // shards))
+    return Workbench(hidden, *shard, hidden // heads, draw_lengths(benchmark, 4096), gpu.fp8)
 
 
 def memory_bytes_per_us(device: str, seconds: float) -> float:
@@ -72,14 +75,17 @@ def memory_bytes_per_us(device: str, seconds: float) -> float:
 
 
 def run_bench(
-    gpu: Gpu, model: str, rows: Sequence[int], seconds: float, progress: Callable[[Measurement], None]
+    gpu: Gpu, model: str, bench: Workbench, tokens: Sequence[int], seconds: float, progress: Progress
 ) -> dict[str, Any]:
-    bench = workbench(model, gpu)
     torch.manual_seed(0)
     bytes_per_us = memory_bytes_per_us(bench.device, seconds)
-    cases = bench.cases(rows, SEQUENCE_COUNTS)
+    cases = bench.cases(
+        tokens, [n for n in SEQUENCE_COUNTS if n * bench.lengths.prompt_tokens.mean() < _MAX_CONTEXT_TOKENS]
+    )
     measurements, findings = measure(cases, lambda calls: sustained_us(calls, seconds), progress)
-    return make_report(gpu.name, model, bytes_per_us, measurements, findings)
+    report = make_report(gpu.name, model, bytes_per_us, measurements, findings)
+    report["plugin"]["matmul_shapes"] = {gemm: list(shape) for gemm, shape in bench.shapes.items()}
+    return report
 
 
 def make_report(
@@ -99,6 +105,7 @@ def make_report(
         "measurements": [
             {
                 **asdict(m),
+                "rows": m.tokens,  # its name in the first release
                 "winner": m.winner,
                 "floor_us": round(max(m.bytes / bytes_per_us, m.flops / flops_per_us), 2),
             }

@@ -1,0 +1,174 @@
+"""Our model and attention backend inside the installed vLLM's whole engine, with Triton interpreted.
+
+The checkpoint is in AMD's format, padded as on ROCm, with Llama 3.1's RoPE scaling. Transformers is the reference.
+`test_in_vllm.py` runs this file.
+"""
+
+import json
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+import transformers
+import vllm.v1.worker.cpu_worker  # noqa: F401 (once here, not in each engine's process)
+from safetensors.torch import save_file
+from vllm import ModelRegistry
+from vllm.model_executor.layers.quantization.utils import fp8_utils
+from vllm.platforms.cpu import CpuPlatform
+from vllm.v1.attention.backends import triton_attn
+from vllm.v1.executor.uniproc_executor import ExecutorWithExternalLauncher
+from vllm.v1.kv_cache_interface import KVCacheLayout
+
+from harness.base.errors import Fault
+from harness.engines.protocol import EngineSpec, Finished, Request
+from harness.engines.vllm_engine import VllmEngine
+from harness.kernels.reference import relative_error
+from harness.vllm_plugin import entry, model, releases
+from harness.vllm_plugin.arguments import ARCHITECTURE
+from tests.kernels.interpreter import mend
+
+FP8 = torch.float8_e4m3fn
+CONFIG = {
+    "architectures": ["LlamaForCausalLM"], "model_type": "llama", "hidden_size": 256, "intermediate_size": 256,
+    "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 128,
+    "max_position_embeddings": 512, "torch_dtype": "float16", "tie_word_embeddings": False,
+    "rope_parameters": {
+        "rope_type": "llama3", "rope_theta": 500000.0, "factor": 8.0, "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0, "original_max_position_embeddings": 16,
+    },
+}  # fmt: skip
+# The second prompt is cut by the step's limit, so that its rest goes beside the first one's decodes.
+PROMPTS = [list(range(3, 12)), list(range(40, 66))]
+TRITON = {gemm: [[1, "triton"]] for gemm in ("qkv", "out", "gate_up", "down")}
+EVERYTHING = {"attention": True, "fusion": True, "graphs": "all", "last_layer": "sampled", "matmul": TRITON}
+# Rounding to FP8 a dozen times costs 0.06.
+ALLOWED_ERROR = 0.1
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    torch.manual_seed(0)
+    folder, exact = tmp_path_factory.mktemp("model"), transformers.LlamaForCausalLM(transformers.LlamaConfig(**CONFIG))
+    tensors = {}
+    for name, parameter in exact.float().named_parameters():
+        if "_proj" in name:
+            scale, stored = torch.tensor(1 / 32 / 16), (torch.randn(parameter.shape) * 32).to(FP8)
+            parameter.data = stored.float() * scale
+            stem = name.removesuffix("weight")
+            tensors |= {name: stored, f"{stem}weight_scale": scale, f"{stem}input_scale": torch.tensor(0.04)}
+            if stem.endswith(("k_proj.", "v_proj.")):
+                tensors[f"{stem}output_scale"] = torch.tensor(0.02 if "k_proj" in name else 0.03)
+        else:
+            parameter.data = torch.rand(parameter.shape) + 0.5 if "norm" in name else torch.randn(parameter.shape)
+            tensors[name] = parameter.data.half()
+    save_file(tensors, folder / "model.safetensors")
+    quantization = {"quant_method": "fp8", "activation_scheme": "static", "ignored_layers": ["lm_head"]}
+    (folder / "config.json").write_text(json.dumps({**CONFIG, "quantization_config": quantization}))
+    return SimpleNamespace(folder=folder, exact=exact)
+
+
+def write_by_index(key, value, key_cache, value_cache, slots, kv_cache_dtype, k_scale, v_scale):
+    for cache, new in ((key_cache, key / k_scale), (value_cache, value / v_scale)):
+        kept, page = slots[slots >= 0], cache.shape[1]
+        cache.view(torch.uint8)[kept // page, kept % page] = new[: len(slots)][slots >= 0].to(FP8).view(torch.uint8)
+
+
+@pytest.fixture(autouse=True)
+def as_on_a_gpu(monkeypatch):
+    mend(monkeypatch)
+    for module in ("harness.kernels.device", model.__name__):
+        monkeypatch.setattr(f"{module}.supported_gpu", lambda _: SimpleNamespace(fp8=FP8))
+    monkeypatch.setattr("torch.version.cuda", None)
+    monkeypatch.setattr(CpuPlatform, "get_attn_backend_cls", lambda _, chosen, **__: chosen.get_path())
+    monkeypatch.setattr(triton_attn, "triton_reshape_and_cache_flash", write_by_index)
+    monkeypatch.setattr(
+        fp8_utils, "_maybe_pad_fp8_weight", lambda weight: torch.cat([weight, weight], 1)[:, : weight.shape[1]]
+    )
+    # On a GPU the sum is a new tensor. On a CPU it would overwrite its input, and hide a result that is not used.
+    all_reduce = model.tensor_model_parallel_all_reduce
+    monkeypatch.setattr(model, "tensor_model_parallel_all_reduce", lambda x: all_reduce(x.clone()))
+
+
+def answer(folder, plugin, rank, ranks):
+    """Each answer's tokens, the logits of each step, and what the engine says of itself."""
+    options = {
+        "kv_cache_dtype": "fp8", "block_size": 16, "max_num_seqs": 4, "max_num_batched_tokens": 24,
+        "kv_cache_memory_bytes": 1 << 18, "enforce_eager": True, "distributed_executor_backend": "uni",
+    }  # fmt: skip
+    if ranks > 1:
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
+        ExecutorWithExternalLauncher._distributed_args = lambda _: (f"file://{Path.cwd()}/store", rank, rank)
+        options |= {"tensor_parallel_size": ranks, "distributed_executor_backend": "external_launcher"}
+    engine = VllmEngine(EngineSpec(name="vllm", model=str(folder), options=options, plugin=plugin, context_tokens=64))
+    (loaded,) = engine._engine.apply_model(lambda loaded: loaded)
+    logits, answers = [], {}
+    loaded.logits_processor.register_forward_hook(lambda _, __, out: logits.append(out.float().tolist()))
+    for index, prompt in enumerate(PROMPTS):
+        engine.add(Request(index, prompt, 3))
+    while len(answers) < len(PROMPTS):
+        answers |= {event.id: event.tokens for event in engine.step() if isinstance(event, Finished)}
+    qkv = loaded._fused[0].qkv if plugin.get("fusion") else None
+    seen = {"library": qkv and qkv.library(8), "padded": qkv and not qkv.weight.is_contiguous()}
+    return SimpleNamespace(answers=answers, logits=logits, details=engine.info.details, **seen)
+
+
+def run(checkpoint, plugin, ranks=1):
+    """vLLM keeps much in globals, so each engine gets a process. Forking spares the imports."""
+    with ProcessPoolExecutor(ranks, multiprocessing.get_context("fork")) as pool:
+        started = [pool.submit(answer, checkpoint.folder, plugin, rank, ranks) for rank in range(ranks)]
+        return [each.result(timeout=300) for each in started]
+
+
+def worst_error(checkpoint, result):
+    """For each token of each answer, the nearest of all the logits that the engine computed."""
+    computed, errors = torch.tensor([row for step in result.logits for row in step]), []
+    for index, prompt in enumerate(PROMPTS):
+        with torch.no_grad():
+            exact = checkpoint.exact(torch.tensor([prompt + result.answers[index][:-1]])).logits[0, len(prompt) - 1 :]
+        errors += [min(relative_error(row, wanted) for row in computed) for wanted in exact]
+    return max(errors)
+
+
+def test_the_entry_point_does_nothing_until_asked(monkeypatch):
+    before = dict(ModelRegistry.models)
+    entry.register()
+    assert ModelRegistry.models == before
+    monkeypatch.setenv(entry.SWITCH, "1")
+    entry.register()
+    assert ModelRegistry.models == {**before, ARCHITECTURE: ModelRegistry.models[ARCHITECTURE]}
+
+
+def test_every_part_together_gives_transformers_logits(checkpoint):
+    (result,) = run(checkpoint, {**EVERYTHING, "schedule": {"step_rows": [8, 24]}})
+    assert worst_error(checkpoint, result) < ALLOWED_ERROR
+    assert (result.library, result.padded) == ("triton", True)
+    (worker,) = result.details["workers"]
+    assert worker["model"].endswith(ARCHITECTURE)
+    assert worker["attention_backend"].endswith("PagedFp8Backend")
+    assert {"decode_attention", "the cache write", "down (triton)"} <= worker["self_check"].keys()
+    assert result.details["scheduler"].endswith(".TiledScheduler")
+    assert result.details["plugin"]["schedule"]["step_rows"] == [8, 24]
+
+
+def test_attention_alone_reads_the_cache_as_vllm_writes_it(checkpoint):
+    (result,) = run(checkpoint, {"attention": True})
+    assert worst_error(checkpoint, result) < ALLOWED_ERROR
+
+
+def test_two_ranks_agree_and_use_only_tables_of_their_own_shapes(checkpoint):
+    shapes = {"out": [256, 128], "gate_up": [256, 256], "down": [256, 128]}
+    first, second = run(checkpoint, {**EVERYTHING, "matmul_shapes": shapes}, ranks=2)
+    assert first.logits == second.logits
+    assert worst_error(checkpoint, first) < ALLOWED_ERROR
+    assert first.library == "blaslt_precise"
+    assert "down (triton)" in first.details["workers"][0]["self_check"]
+
+
+def test_the_self_check_fails_on_a_wrong_cache_layout(checkpoint, monkeypatch):
+    monkeypatch.setattr(releases.HeadMajorCache, "supported_kv_cache_layouts", lambda: (KVCacheLayout.LBNHC,))
+    with pytest.raises(Fault, match=r"self-check against float64 failed: decode_attention is off .* prefill_attention"):
+        run(checkpoint, {"attention": True})
