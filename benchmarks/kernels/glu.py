@@ -11,7 +11,7 @@ import triton
 
 from harness.kernels import reference
 from harness.kernels.bench.timing import sustained_us
-from harness.kernels.matmul import matmul_glu
+from harness.kernels.glu import matmul_glu
 
 ROWS, COLUMNS, DEPTHS = 1024, 21568, (256, 512, 1024)
 SECONDS = 0.3

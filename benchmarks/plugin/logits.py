@@ -1,4 +1,4 @@
-"""The whole model's logits with and without the plugin, each against float64. Needs a GPU and vLLM 0.26.
+"""The whole model's logits with and without the plugin, each against float64. Needs a GPU and vLLM.
 
     python -m benchmarks.plugin.logits run stock.pt
     python -m benchmarks.plugin.logits run tuned.pt '{"attention": true, "fusion": true, "schedule": {}}'
@@ -19,8 +19,10 @@ import numpy as np
 import torch
 
 from harness.base.environment import set_library_defaults
+from harness.config.plugin import plugin_settings
 from harness.kernels import reference
-from harness.vllm_plugin.install import install
+from harness.vllm_plugin import entry
+from harness.vllm_plugin.arguments import plugin_arguments
 
 REQUESTS, CHECKED = 300, 24
 FP8 = {"dtype": "fp8_e4m3", "is_dynamic": False, "qscheme": "per_tensor"}
@@ -74,7 +76,7 @@ def exact_logits(model: Any, tokens: list[int]) -> torch.Tensor:
     """The same FP8 weights, with nothing else rounded."""
 
     def linear(module: Any, x: torch.Tensor) -> torch.Tensor:
-        return reference.product(x, module.weight.data.t(), float(module.weight_scale))
+        return reference.gemm(x, module.weight.data.t(), float(module.weight_scale))
 
     x = model.model.embed_tokens.weight[tokens].double()
     angles = reference.rope_angles(len(tokens), 128, torch.float64, "cuda")
@@ -85,15 +87,20 @@ def exact_logits(model: Any, tokens: list[int]) -> torch.Tensor:
         x = x + linear(layer.self_attn.o_proj, mixed)
         gate_up = linear(layer.mlp.gate_up_proj, reference.rms_norm(x, layer.post_attention_layernorm.weight, 1e-5))
         x = x + linear(layer.mlp.down_proj, reference.swiglu(gate_up))
-    return reference.product(reference.rms_norm(x, model.model.norm.weight, 1e-5), model.lm_head.weight, 1)
+    return reference.gemm(reference.rms_norm(x, model.model.norm.weight, 1e-5), model.lm_head.weight, 1)
 
 
 def run(out: str, plugin: str = "{}") -> None:
     set_library_defaults()
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
-    from vllm import EngineArgs, LLMEngine, SamplingParams
+    os.environ[entry.SWITCH] = "1"
+    from vllm import EngineArgs, LLMEngine, ModelRegistry, SamplingParams, __version__
+    from vllm.model_executor.models.llama import LlamaForCausalLM
     from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 
+    entry.register()
+    # Stock is vLLM's own Llama, whose parameters come in the plugin's order and so get the same random values.
+    ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)
     loaded: list[Any] = []
     load_random_weights(loaded)
     settings = json.loads(plugin)
@@ -105,19 +112,19 @@ def run(out: str, plugin: str = "{}") -> None:
             "max_num_batched_tokens": 2048, "gpu_memory_utilization": 0.03, "kv_cache_memory_bytes": 1 << 28,
             "enforce_eager": not settings.get("fusion"),
         }  # fmt: skip
-        record = install(settings, options) if settings else {}
+        options |= plugin_arguments(plugin_settings(settings), options)
         engine = LLMEngine.from_engine_args(EngineArgs(**options))
 
     logits: dict[tuple[int, int], torch.Tensor] = {}
     stock_sample = GPUModelRunner.sample
 
-    def sample(runner: Any, hidden: torch.Tensor, batch: Any, *args: Any) -> Any:
+    def sample(runner: Any, hidden: torch.Tensor, batch: Any, *args: Any, **kwargs: Any) -> Any:
         rows = runner.model.compute_logits(hidden[batch.logits_indices]).cpu()
         for name, length, row in zip(batch.req_ids, batch.seq_lens.tolist(), rows, strict=False):
             request = int(name.split("-")[0])
             if request % (REQUESTS // CHECKED) == 0 and length >= len(prompts[request]):
                 logits[request, length] = row.clone()
-        return stock_sample(runner, hidden, batch, *args)
+        return stock_sample(runner, hidden, batch, *args, **kwargs)
 
     GPUModelRunner.sample = sample
     rng = np.random.default_rng(0)
@@ -129,7 +136,7 @@ def run(out: str, plugin: str = "{}") -> None:
     while engine.has_unfinished_requests():
         engine.step()
 
-    result = {"plugin": record, "logits": logits}
+    result = {"vllm": __version__, "plugin": settings, "logits": logits}
     torch.save(result, out)
     if not settings:
         with torch.inference_mode():
@@ -148,6 +155,7 @@ def compare(stock_file: str, *tuned_files: str) -> None:
         result = torch.load(file)
         logits = torch.stack([result["logits"][key] for key in keys]).double()
         figures = {
+            "vllm": result["vllm"],
             "plugin": result["plugin"],
             "positions": len(keys),
             "error_against_float64": reference.relative_error(logits, exact),

@@ -16,11 +16,13 @@ import numpy as np
 
 from harness.base.environment import set_library_defaults
 from harness.config.settings import Settings
+from harness.engines import vllm_options
 from harness.engines.protocol import Request
 from harness.replicas.warmup import brief_requests
 from harness.runs.folder import read_samples
 from harness.runs.plan import prepare
 from harness.runs.record import read_record
+from harness.vllm_plugin import entry
 
 
 def generate(engine: Any, requests: list[Request], label: str) -> tuple[int, list[float]]:
@@ -52,13 +54,11 @@ def main(folder: Path, out: Path) -> None:
     spec, workload, ran = plan.replicas[0].engine, plan.inputs.workload, record.engines[0]
     assert workload is not None
     set_library_defaults()
-    os.environ.update(spec.env, VLLM_ENABLE_V1_MULTIPROCESSING="0")
+    os.environ.update(spec.env | vllm_options.engine_environment(spec), VLLM_ENABLE_V1_MULTIPROCESSING="0")
     import vllm
 
-    from harness.engines import vllm_options
-    from harness.vllm_plugin import random_weights as vllm_random_weights
-
-    arguments = vllm_options.engine_arguments(spec) | vllm_random_weights.ENGINE_ARGUMENTS
+    entry.register()
+    arguments = vllm_options.engine_arguments(spec)
     del arguments["stream_interval"]
     arguments["num_gpu_blocks_override"] = ran["kv_tokens"] // ran["details"]["effective"]["block_size"]
     engine = vllm.LLMEngine.from_engine_args(vllm.EngineArgs(**arguments))
