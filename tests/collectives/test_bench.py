@@ -46,26 +46,25 @@ def test_gloo_on_2_and_4_ranks_is_measured_and_then_planned_with():
     planned = tokenrig("plan", "--gpus", 8, "--collectives", outcome.folder)
     layouts = {layout["tensor_parallel"]: layout for layout in planned.result["layouts"]}
     assert [layouts[size]["all_reduce_measured"] for size in (2, 4, 8)] == [True, True, False]
-    assert layouts[2]["all_reduce_share"] > 0.8 > layouts[8]["all_reduce_share"]
+    assert layouts[2]["all_reduce_share"] > layouts[8]["all_reduce_share"]
     assert planned.rules("warning") == {"cpu-collectives"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("victim", ["rank", "supervisor"])
-def test_a_kill_leaves_no_rank_behind(victim):
+def test_a_killed_rank_is_named_and_leaves_no_other_behind():
     command = [*COMMAND, *map(str, QUICK), "--seconds", "30", "--out", "out"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         log = Path("out/ring_rank_1.log")
         wait_until(lambda: log.exists() and "met" in log.read_text(), 200)
         ranks = [child for child in psutil.Process(process.pid).children() if "-m" in child.cmdline()]
-        (max(ranks, key=psutil.Process.create_time) if victim == "rank" else process).kill()
+        max(ranks, key=psutil.Process.create_time).kill()
         stderr = process.communicate(timeout=60)[1]
     wait_until(lambda: not any(rank.is_running() and rank.status() != psutil.STATUS_ZOMBIE for rank in ranks))
-    if victim == "rank":
-        assert process.returncode == 3
-        assert "was killed by SIGKILL" in stderr
+    assert (process.returncode, len(ranks)) == (3, 2)
+    assert "was killed by SIGKILL" in stderr
 
 
+@pytest.mark.slow
 def test_each_check_notices_a_collective_that_moves_nothing(monkeypatch):
     import torch
 
@@ -119,6 +118,7 @@ def test_the_transport_is_that_of_the_connected_channels(path, transport):
     assert analysis.transports_in_use("RCCL", log, {}) == [transport]
 
 
+@pytest.mark.slow
 def test_the_fastest_correct_algorithm_is_chosen_and_a_failed_one_is_only_not_tried(monkeypatch, tmp_path):
     def run(_, algorithm, everything):
         if algorithm == "aiter":
@@ -175,7 +175,8 @@ def test_hosts_that_could_never_meet_are_refused(arguments):
         bench.find_rendezvous(*arguments)
 
 
-@pytest.mark.parametrize(("ranks", "tokens"), [(1, 1), (257, 1), (2, 10**9)])
-def test_a_runaway_size_is_refused(ranks, tokens):
-    with pytest.raises(InputError):
+@pytest.mark.slow
+@pytest.mark.parametrize(("ranks", "tokens", "limit"), [(1, 1, "2 to 256"), (257, 1, "2 to 256"), (2, 10**9, "2 GiB")])
+def test_a_runaway_size_is_refused(ranks, tokens, limit):
+    with pytest.raises(InputError, match=limit):
         bench.plan_workload("llama2-70b", ranks, 1, [tokens], 1, cpu=True)

@@ -1,12 +1,16 @@
 """What every engine must do, through real LoadGen. Adding an engine here is one entry in ENGINES."""
 
+import functools
 import json
 from contextlib import ExitStack
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from harness.base.console import make_console
 from harness.config.layers import Choices, changed, resolve
+from harness.data.token_rows import TokenRows
 from harness.runs.folder import claim_folder, read_samples
 from harness.runs.plan import prepare
 from harness.runs.progress import RunView
@@ -16,7 +20,7 @@ from tests.support import logged_answers, need
 
 pytestmark = pytest.mark.slow
 
-SAMPLES = 8
+SAMPLES = 6
 MAX_NEW_TOKENS = 24
 # Each engine's system, and the library that it needs.
 ENGINES = {
@@ -27,26 +31,30 @@ ENGINES = {
 }
 
 
-class Rig:
-    """One loaded engine, shared by a module's tests as a submission would share it."""
+class LoadedEngine:
+    """Shared by a module's tests, as a submission would share it."""
 
-    def __init__(self, session, choices, root):
-        self.session, self.choices, self.root = session, choices, root
+    def __init__(self, session, choices, prompts, root):
+        self.session, self.choices, self.prompts, self.root = session, choices, prompts, root
 
-    def run(self, scenario, mode, stop_when=None, **changes):
-        settings = changed(resolve(self.choices, scenario), {"samples": SAMPLES, "qps": 4, **changes})
+    def run(self, scenario, mode, stop_when=None, samples=SAMPLES):
+        plan = prepare(changed(resolve(self.choices, scenario), {"samples": samples, "qps": 20}), mode)
+        rows = np.arange(samples) % SAMPLES
+        workload = replace(plan.inputs.workload, prompts=TokenRows.from_rows(self.prompts), rows=rows)
+        plan = replace(plan, inputs=replace(plan.inputs, workload=workload))
         folder = claim_folder(self.root, f"{scenario}-{mode}")
-        return self.session.run(prepare(settings, mode), folder, stop_when), folder
+        return self.session.run(plan, folder, stop_when), folder
 
 
 @pytest.fixture(scope="module", params=ENGINES)
-def rig(request, demo_model, tmp_path_factory):
+def engine(request, demo_model, prompts, tmp_path_factory):
     system, library = ENGINES[request.param]
     need(library)
     root = tmp_path_factory.mktemp(request.param)
     (root / "not-a-run").touch()
     assignments = [
         f"generation.max_new_tokens={MAX_NEW_TOKENS}",
+        "warmup.samples=1",
         "loadgen={ttft_limit_ms: 600000, tpot_limit_ms: 60000}",
     ]
     with ExitStack() as stack:
@@ -54,33 +62,47 @@ def rig(request, demo_model, tmp_path_factory):
             url = stack.enter_context(vllm_server(demo_model, root / "server.log"))
             assignments += ["engine.name=endpoint", f"engine.url={url}"]
         session = stack.enter_context(Session(RunView(make_console(stderr=True))))
-        yield Rig(session, Choices(system, assignments=assignments), root)
+        yield LoadedEngine(session, Choices(system, assignments=assignments), prompts, root)
 
 
 @pytest.fixture(scope="module")
-def expected(demo_model):
-    """Plain `generate` on each prompt alone: no batching, paging or harness."""
+def generate(demo_model):
+    """Plain `generate` on one prompt alone: no batching, paging or harness."""
     import torch
     from transformers import AutoModelForCausalLM
 
-    settings = changed(resolve(Choices("demo"), "offline"), {"samples": SAMPLES})
-    workload = prepare(settings).inputs.workload
     model = AutoModelForCausalLM.from_pretrained(demo_model, dtype=torch.float32)
-    answers = {}
-    for index, row in enumerate(workload.rows):
-        prompt = torch.tensor([workload.prompts[row]])
-        output = model.generate(
-            prompt, attention_mask=torch.ones_like(prompt), do_sample=False, max_new_tokens=MAX_NEW_TOKENS
-        )
-        answers[index] = output[0, prompt.shape[1] :].tolist()
-    lengths = [len(answer) for answer in answers.values()]
-    assert min(lengths) < MAX_NEW_TOKENS == max(lengths), "both endings, EOS and the cap, must be exercised"
-    return answers
+
+    @functools.cache
+    def generate(*prompt, tokens_before_eos=1):
+        lengths = {"min_new_tokens": tokens_before_eos, "max_new_tokens": MAX_NEW_TOKENS}
+        ids = torch.tensor([prompt])
+        output = model.generate(ids, attention_mask=torch.ones_like(ids), do_sample=False, **lengths)
+        return output[0, len(prompt) :].tolist()
+
+    return generate
+
+
+@pytest.fixture(scope="module")
+def prompts(generate):
+    """Some end in EOS and some at the cap. The last would end at once, were EOS not held back."""
+    workload = prepare(changed(resolve(Choices("demo"), "offline"), {"samples": 8})).inputs.workload
+    drawn = sorted((workload.prompts[row] for row in workload.rows), key=len)[: SAMPLES - 1]
+    answered = min(drawn, key=lambda prompt: len(generate(*prompt)))
+    *answer, eos_id = generate(*answered)
+    assert generate(*answered, *answer, tokens_before_eos=0) == [eos_id]
+    assert any(len(generate(*prompt)) == MAX_NEW_TOKENS for prompt in drawn)
+    return [*drawn, answered + answer]
+
+
+@pytest.fixture(scope="module")
+def expected(generate, prompts):
+    return {index: generate(*prompt) for index, prompt in enumerate(prompts)}
 
 
 @pytest.mark.parametrize("scenario", ["offline", "server"])
-def test_logged_tokens_are_the_models_greedy_answers(rig, expected, scenario):
-    record, folder = rig.run(scenario, "accuracy")
+def test_logged_tokens_are_the_models_greedy_answers(engine, expected, scenario):
+    record, folder = engine.run(scenario, "accuracy")
 
     assert record.passed
     assert logged_answers(folder) == expected
@@ -90,12 +112,12 @@ def test_logged_tokens_are_the_models_greedy_answers(rig, expected, scenario):
             assert entry["token_data"] == entry["data"][:8]
 
 
-def test_a_stopped_test_leaves_nothing_for_the_next(rig, expected):
+def test_a_stopped_test_leaves_nothing_for_the_next(engine, expected):
     def stop_when(trace):
         return "enough" if trace.progress.issued else None
 
-    stopped, _ = rig.run("offline", "performance", stop_when, samples=200)
-    record, folder = rig.run("server", "performance")
+    stopped, _ = engine.run("offline", "performance", stop_when, samples=200)
+    record, folder = engine.run("server", "performance")
 
     assert (stopped.status, stopped.passed) == ("stopped", False)
     assert record.passed

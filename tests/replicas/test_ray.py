@@ -25,12 +25,6 @@ def hosts():
         yield hosts
 
 
-@pytest.fixture
-def real_engine(small_model):
-    limits = "loadgen={ttft_limit_ms: 600000, tpot_limit_ms: 60000}"
-    return ["--model", small_model, *sets("generation.max_new_tokens=8", limits)]
-
-
 def start_until_running(host, *arguments):
     process = host.start_tokenrig(*arguments, "--out", "run")
     lines = []
@@ -45,34 +39,26 @@ def no_replicas(hosts):
     return not any(host.processes(WORKER) for host in hosts)
 
 
-def test_offline_on_two_hosts_gives_the_tokens_of_a_local_run(hosts, real_engine):
-    run = ["run", "offline", "--mode", "accuracy", "--samples", 12, "--qps", 10, *real_engine]
-    outcome = hosts[0].tokenrig(*run, *ON_RAY, *sets("dispatch.backlog_tokens=100"))
+def test_two_hosts_give_the_tokens_of_a_local_run_and_each_replica_a_gpu_though_ray_hides_none(hosts, small_model):
+    run = ["run", "offline", "--mode", "accuracy", "--samples", 12, "--qps", 10, "--model", small_model]
+    run += sets("generation.max_new_tokens=8", "warmup.samples=0")
+    outcome = hosts[0].tokenrig(*run, *ON_RAY, *sets("replicas.count=3", "dispatch.backlog_tokens=100"))
 
     assert outcome.status == 0, outcome.stderr
     assert logged_answers(outcome.folder) == logged_answers(tokenrig(*run).folder)
-    assert set(read_samples(outcome.folder).replica) == {0, 1}
+    assert set(read_samples(outcome.folder).replica) == {0, 1, 2}
     engines = json.loads((outcome.folder / "run.json").read_text())["engines"]
     assert {engine["host"] for engine in engines} == {f"{host.name} ({host.address})" for host in hosts}
-    assert [len(engine["details"]["visible_devices"].split(",")) for engine in engines] == [1, 1]
+    assert len({(engine["host"], int(engine["details"]["visible_devices"])) for engine in engines}) == 3
     wait_until(lambda: no_replicas(hosts))
 
 
-def test_replicas_on_one_host_get_different_gpus_though_ray_hides_none(hosts, real_engine):
-    run = ["run", "offline", "--samples", 3, "--qps", 10, *real_engine]
-    outcome = hosts[0].tokenrig(*run, *ON_RAY, *sets("replicas.count=3"))
-
-    assert outcome.status == 0, outcome.stderr
-    engines = json.loads((outcome.folder / "run.json").read_text())["engines"]
-    assert len({(engine["host"], engine["details"]["visible_devices"]) for engine in engines}) == 3
-    wait_until(lambda: no_replicas(hosts))
-
-
-def test_server_on_two_hosts_is_timed_by_one_clock(hosts, real_engine):
+def test_server_on_two_hosts_is_timed_by_one_clock(hosts):
     clocks_s = [float(host.run(sys.executable, "-c", "import time; print(time.monotonic())")) for host in hosts]
     assert clocks_s[1] - clocks_s[0] > 86_400
     address = sets(f"replicas.ray={hosts[0].address}:{RAY_PORT}")
-    outcome = hosts[0].tokenrig("run", "server", "--samples", 16, "--qps", 50, *real_engine, *ON_RAY, *address)
+    paced = sets("engine.options.cost.overhead_ms=1", "loadgen={ttft_limit_ms: 600000, tpot_limit_ms: 60000}")
+    outcome = hosts[0].tokenrig(*ENDLESS, "--samples", 16, "--qps", 200, *paced, *address)
 
     assert outcome.status == 0, outcome.stderr
     samples = read_samples(outcome.folder)
