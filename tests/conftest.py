@@ -10,6 +10,8 @@ set_library_defaults()
 # OpenMP's threads spin while they wait, which makes a CPU engine many times slower on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# No test reads or changes this machine's settings. Those of host tuning give a stand-in tree.
+os.environ["TOKENRIG_HOST_ROOT"] = "/absent"
 
 
 def pytest_collection_modifyitems(items):

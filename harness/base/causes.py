@@ -9,10 +9,10 @@ from harness.base.errors import TokenrigError, last_line
 _MAX_QUOTE = 600
 _MAX_LOGGED = 3
 _LOG_TAIL_BYTES = 1 << 18
-# An exception's own line, or a native crash's. Before it may stand a worker's name, and vLLM's mark of an error.
+# An exception that vLLM logs as an error, since it also logs harmless ones; or a native crash's last words.
 _LOGGED = re.compile(
-    r"(?:\([\w ]+ pid=\d+\) |\[rank\d+\]: |(?:ERROR|CRITICAL) [^]]*\] )*"
-    r"((?:[\w.]+(?:Error|Exception|Failed)|Fatal Python error| *what\(\)): .+|Memory access fault .+)"
+    r"(?:.*\b(?:ERROR|CRITICAL) [^]]*\] (?=[\w.]+(?:Error|Exception|Failed): )"
+    r"|(?=Fatal Python error: |what\(\): |Memory access fault ))(.+)"
 )
 
 
@@ -32,7 +32,7 @@ def logged_errors(log_path: Path, told: str) -> str:
     found: list[str] = []
     for line in log_tail(log_path).splitlines():
         if (match := _LOGGED.fullmatch(last_line(line))) and not _is_told(match[1], " ".join([told, *found])):
-            found.append(match[1].strip())
+            found.append(match[1])
     return f" It logged: {' | '.join(found[:_MAX_LOGGED])}" if found else ""
 
 

@@ -7,11 +7,13 @@ from harness.replicas import messages
 # Model-written, in the form of vLLM's log.
 WORKERS_LOG = """\
 WARNING 12-01 10:00:00 [importing.py:70] ImportError: harmless
+(Worker_TP0 pid=71) ModuleNotFoundError: No module named 'torchcodec'
+ModuleNotFoundError: No module named 'torchcodec'
 (Worker_TP0 pid=71) ERROR 12-01 10:00:09 [multiproc_executor.py:870] WorkerProc failed to start.
 \x1b[0;36m(Worker_TP0 pid=71)\x1b[0;0m ERROR 12-01 10:00:09 [multiproc_executor.py:870]     raise ValueError("x: y")
 (Worker_TP0 pid=71) ERROR 12-01 10:00:09 [multiproc_executor.py:870] torch.OutOfMemoryError: HIP out of memory.
 (Worker_TP1 pid=72) ERROR 12-01 10:00:09 [multiproc_executor.py:870] torch.OutOfMemoryError: HIP out of memory.
-RuntimeError: WorkerProc initialization failed. See stack trace for root cause.
+ERROR 12-01 10:00:10 [core.py:1] RuntimeError: WorkerProc initialization failed. See stack trace for root cause.
 """
 
 
@@ -54,9 +56,11 @@ def test_a_long_error_keeps_its_end():
 def test_what_a_worker_only_logged_is_told_once(tmp_path):
     (tmp_path / "log").write_text(WORKERS_LOG)
 
-    logged = logged_errors(tmp_path / "log", told=WORKERS_LOG.splitlines()[-1])
+    logged = logged_errors(tmp_path / "log", told=WORKERS_LOG.rpartition("] ")[2])
 
     assert logged == " It logged: torch.OutOfMemoryError: HIP out of memory."
+    (tmp_path / "log").write_text("terminate called\n  what():  HIP error: invalid device\nThread 0x1:\n")
+    assert logged_errors(tmp_path / "log", "") == " It logged: what():  HIP error: invalid device"
     assert logged_errors(tmp_path / "absent", "") == ""
 
 
