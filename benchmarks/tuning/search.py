@@ -69,7 +69,8 @@ def sweep(answer_qps: float, passes: Callable[[float], bool]) -> int | None:
 
 
 def row(model: str, seed: object, qps: float, probes: list[Probe], gap: int | None, full_s: float) -> dict[str, Any]:
-    failed_above = min((probe.qps / qps - 1 for probe in probes if not probe.passed and probe.qps > qps), default=None)
+    failures = [probe for probe in probes if probe.outcome == "failed"]
+    failed_above = min((probe.qps / qps - 1 for probe in failures if probe.qps > qps), default=None)
     result = {
         "model": model,
         "seed": seed,
