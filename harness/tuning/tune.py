@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import statistics
 import time
 from collections.abc import Sequence
@@ -27,7 +28,8 @@ from harness.tuning.space import idle_variables, tuning_space
 from harness.tuning.study import STUDY_FILE, Changes, Study, Trial, next_changes, read_study
 from harness.tuning.system_file import SystemFile
 
-_OFFLINE_SAMPLES_A_REPLICA = 4096
+# An Offline trial gives each replica this part of the dataset.
+_OFFLINE_PARTS = 6
 # A trial gets this many, and as many again if it may be the best.
 _PROBES = 4
 # Too low an Offline rate voids a test, and a full one runs up to a quarter faster than a trial with its tail.
@@ -223,7 +225,8 @@ class Tuner:
 def _trial_plan(settings: Settings, samples: int | None) -> RunPlan:
     samples = samples or settings.samples
     if settings.scenario == "offline":
-        samples = samples or min(_OFFLINE_SAMPLES_A_REPLICA * settings.replicas.count, MAX_SAMPLES)
+        each = math.ceil(settings.rules.benchmark.sample_count / _OFFLINE_PARTS)
+        samples = samples or min(each * settings.replicas.count, MAX_SAMPLES)
     # With a rate given, no time goes on measuring one. It has no effect on a trial in Offline.
     return prepare(changed(settings, {"samples": samples, "qps": MIN_QPS}))
 

@@ -13,7 +13,7 @@ from harness.runs.plan import prepare
 from harness.tuning.space import Dimension, tuning_space
 from harness.tuning.study import Study, Trial, next_changes, read_study
 from harness.tuning.system_file import SystemFile
-from harness.tuning.tune import Tuner
+from harness.tuning.tune import Tuner, _trial_plan
 from tests.support import COMMAND, sets, tokenrig, wait_until
 
 SEQUENCES = "engine.options.max_num_seqs"
@@ -95,6 +95,12 @@ def test_the_budget_ends_a_slow_load_without_blaming_the_settings(view, monkeypa
     tuner = tuned(view, "offline", "engine.options.load_s=300", budget_s=0.5)
     assert [trial.status for trial in tuner.study.trials] == ["unfinished"]
     assert "--budget" in tuner.findings[0].message
+
+
+@pytest.mark.parametrize(("benchmark", "samples"), [("llama2-70b", 8192), ("llama3.1-8b", 4456)])
+def test_an_offline_trial_is_sized_by_its_benchmark(benchmark, samples):
+    settings = resolve(Choices("instant", None, ["replicas.count=2"], {"benchmark": benchmark}), "offline")
+    assert _trial_plan(settings, None).settings.samples == samples
 
 
 def space_of(*assignments):
