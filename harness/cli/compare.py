@@ -47,7 +47,7 @@ def compare(
             console.print(f"  {change['key']:{width}}  {as_text(change['base'])} -> {as_text(change['new'])}")
         console.print("What it did" if effects else "They have no figure in common.", style="bold")
         for name, effect in effects.items():
-            console.print(f"  {name:{width}}  {effect.base:,.7g} -> {effect.new:,.7g}  ({effect.change:+z.1%})")
+            console.print(f"  {name:{width}}  {effect.base:,.8g} -> {effect.new:,.8g}  ({effect.change:+z.1%})")
         print_findings(console, findings)
         if max_regression is not None:
             outcome = ("PASSED", "bold green") if passed else ("FAILED", "bold red")

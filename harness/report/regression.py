@@ -95,7 +95,7 @@ def _figures(run: Result) -> dict[str, float | None]:
         "ttft_p99_ms": figures.ttft_p99_ms,
         "tpot_p99_ms": figures.tpot_p99_ms,
         "tokens_per_joule": run.observations.telemetry.tokens_per_joule,
-        **run.accuracy,
+        **{name: run.accuracy.get(name) for name in (run.rules.benchmark.accuracy.judged if run.rules else ())},
     }
 
 

@@ -180,10 +180,12 @@ def load_result(source: Source, benchmark: str | None = None) -> Result:
 def _add_record(result: Result, record: RunRecord) -> None:
     result.record, result.system = record, record.system
     details = record.engines[0].get("details", {}) if record.engines else {}
+    files = record.checkpoint and record.checkpoint.files_sha256
     facts = {
         "loadgen": {key: value for key, value in record.loadgen.items() if key != "seeds"},
         "versions": {**record.versions, **details.get("versions", {})},
         "checkpoint": record.checkpoint and record.checkpoint.fingerprint[:16],
+        "checkpoint.files": {name: sha256[:16] for name, sha256 in (files or {}).items()},
         "dataset_sha256": record.dataset and record.dataset.content_sha256[:16],
         "host": {
             "actual": record.host,

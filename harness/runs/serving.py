@@ -18,6 +18,7 @@ from harness.base.environment import LIBRARY_DEFAULTS
 from harness.base.errors import Fault, InputError
 from harness.config.layers import changed
 from harness.config.settings import Settings
+from harness.engines.vllm_options import engine_environment
 from harness.engines.vllm_server import serve_arguments
 from harness.replicas import placement
 from harness.replicas.child import Child
@@ -45,7 +46,8 @@ class ServerPlan:
 
     @property
     def env(self) -> dict[str, str]:
-        env = self.run.replicas[0].engine.env
+        spec = self.run.replicas[0].engine
+        env = spec.env | engine_environment(spec)
         devices = [device for replica in self.run.replicas for device in replica.devices]
         return env | placement.visibility(devices, {**os.environ, **env})
 
@@ -80,6 +82,8 @@ def plan_server(settings: Settings, host: str, port: int, extra: Sequence[str], 
         raise InputError("serve runs on one host. Start it on each, with --set replicas.ray=null and its own count.")
     cap = max(settings.generation.max_new_tokens or 0, settings.rules.benchmark.runner.generation.max_new_tokens)
     unloaded = {"dataset": "synthetic", "samples": 1, "qps": None, "generation.max_new_tokens": cap}
+    if "last_layer" in settings.engine.plugin:  # a client may ask for a prompt's log-probabilities
+        unloaded["engine.plugin.last_layer"] = "all"
     plan = prepare(changed(settings, unloaded), dry_run=dry_run)
     return ServerPlan(plan, host, port if dry_run else _free_port(host, port), extra)
 

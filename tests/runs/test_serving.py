@@ -45,6 +45,14 @@ def test_the_command_has_the_systems_settings_environment_and_gpus_and_no_secret
     assert "hush" not in plan.command and "hush" in plan.arguments() and plan.env["HF_TOKEN"] == "hush"
 
 
+def test_a_tuned_system_is_served_with_its_plugin():
+    plan = plan_of("h200_x1_8b")
+    after = dict(pairwise(plan.arguments()))
+    plugin = json.loads(after["--additional-config"])["tokenrig"]
+    assert (plugin["attention"], plugin.get("last_layer", "all"), plan.env["TOKENRIG_PLUGIN"]) == (True, "all", "1")
+    assert after["--scheduler-cls"].startswith("harness.vllm_plugin.")
+
+
 def test_a_demos_short_answers_do_not_shrink_the_context():
     assert "--max-model-len 2048" in plan_of("demo_vllm").command
 
