@@ -82,7 +82,8 @@ def _next_command(record: "RunRecord", folder: Path, choices: "Choices") -> list
     if record.mode != "performance":
         return ["score" if record.mode == "accuracy" and record.passed else "check", folder]
     if record.scenario == "offline" and record.passed:
-        return ["run", "server", *options.repeated(choices)]
+        as_short = ["--samples", samples] if (samples := choices.flags.get("samples")) else []
+        return ["run", "server", *options.repeated(choices), *as_short]
     errors = {finding.rule for finding in record.findings if finding.severity == "error"}
     if errors & {"ttft-limit", "tpot-limit", "early-stopping"} or (record.passed and not record.short):
         return ["search", record.scenario, *options.repeated(choices)]

@@ -13,8 +13,7 @@ from harness.preflight.provenance import other_calibration
 from harness.rules.benchmarks import Benchmark, Rules, is_own_file
 from harness.rules.standing import bar, is_bar
 from harness.runs.pacing import limits_in_force
-from harness.runs.record import CheckpointRecord, DatasetRecord, RunRecord
-from harness.runs.record import Kind as Kind
+from harness.runs.record import CheckpointRecord, DatasetRecord, Kind, RunRecord
 
 
 def classify(

@@ -54,7 +54,7 @@ def gather_inputs(settings: Settings, benchmark: Benchmark, *, dry_run: bool) ->
         absent.append(str(error))
     # A system that names no benchmark may try any model on the default one, as it always could.
     if checkpoint and "benchmark" in settings.model_fields_set:
-        _refuse_other_benchmarks_model(checkpoint, benchmark)
+        refuse_other_benchmarks_model(checkpoint, benchmark)
     lengths_file = settings.rehearsal and settings.rehearsal.lengths
     lengths = read_lengths(Path(lengths_file).expanduser()) if lengths_file else None
     vocab_size = checkpoint.vocab_size if checkpoint else None
@@ -82,7 +82,7 @@ def gather_inputs(settings: Settings, benchmark: Benchmark, *, dry_run: bool) ->
     return Inputs(checkpoint, dataset, workload, context_tokens, [prompts.note] if prompts.note else [], [])
 
 
-def _refuse_other_benchmarks_model(checkpoint: Checkpoint, benchmark: Benchmark) -> None:
+def refuse_other_benchmarks_model(checkpoint: Checkpoint, benchmark: Benchmark) -> None:
     """A model that no benchmark has is left for trials."""
     owners = [other for other in all_benchmarks() if other.run and checkpoint.has_shape_of(other.run.model.shape)]
     if owners and not checkpoint.has_shape_of(benchmark.runner.model.shape):

@@ -10,6 +10,7 @@ import msgspec
 
 from harness.base.errors import InputError, require
 from harness.base.findings import Finding, has_errors
+from harness.config.plugin import with_limits
 from harness.config.settings import Settings
 from harness.engines.protocol import EngineSpec
 from harness.engines.registry import engine_kind
@@ -120,7 +121,7 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
                 raise
             unchecked.append(str(error))
     inputs = gather_inputs(settings, rules.benchmark, dry_run=dry_run)
-    engine = _engine_spec(settings, rules.benchmark, inputs)
+    engine = _engine_spec(settings, rules, inputs)
     facts = checkpoint_record(inputs.checkpoint, rules.benchmark) if inputs.checkpoint else None
     run_kind, bars = classify(settings, rules, inputs.dataset, facts)
     kind.import_module().effective_options(engine)
@@ -147,8 +148,8 @@ def _doctors_advice(
     return findings + [Finding.warning(each.rule, each.message) if each.severity == "error" else each for each in host]
 
 
-def _engine_spec(settings: Settings, benchmark: Benchmark, inputs: Inputs) -> EngineSpec:
-    engine, checkpoint = settings.engine, inputs.checkpoint
+def _engine_spec(settings: Settings, rules: Rules, inputs: Inputs) -> EngineSpec:
+    engine, checkpoint, benchmark = settings.engine, inputs.checkpoint, rules.benchmark
     eos_ids = checkpoint.eos_ids if checkpoint else benchmark.eos_ids if engine.name == "simulated" else ()
     if checkpoint and not eos_ids:
         raise InputError(f"{checkpoint.folder} names no eos_token_id, so no answer would end before the cap.")
@@ -158,7 +159,7 @@ def _engine_spec(settings: Settings, benchmark: Benchmark, inputs: Inputs) -> En
         model=str(checkpoint.folder) if checkpoint else settings.model,
         options=engine.options,
         env=engine.env,
-        plugin=engine.plugin,
+        plugin=with_limits(engine.plugin, limits_in_force(settings, rules)),
         urls=(engine.url,) if isinstance(engine.url, str) else tuple(engine.url or ()),
         eos_ids=eos_ids,
         vocab_size=checkpoint.vocab_size if checkpoint else None,

@@ -134,3 +134,12 @@ def test_the_warm_ups_rate_leaves_out_the_long_tail(monkeypatch):
         clock.monotonic = lambda end_s=end_s: end_s
         meter.note([Finished(number, [5] * tokens, "stop") for number in numbers])
     assert meter.samples_per_second() == pytest.approx(800 / 200)
+
+
+def test_the_plugins_schedule_gets_the_limits_in_force():
+    schedule = (
+        plan("h200_x1", "server", "engine.plugin.schedule={}", "loadgen.ttft_limit_ms=1500")
+        .replicas[0]
+        .engine.plugin["schedule"]
+    )
+    assert (schedule["ttft_ms"], schedule["tpot_ms"]) == (1500, 200)
