@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import yaml
 from harness.base.errors import InputError
 from harness.rules.benchmarks import all_benchmarks, benchmark_called, load_benchmark, load_rules
 from harness.rules.rounds import all_rounds, load_round, round_with_seeds
-from tests.support import logged_answers, tokenrig
+from tests.support import ROOT, logged_answers, tokenrig
 
 HAIKU = {
     "title": "Haiku",
@@ -114,3 +115,21 @@ def test_counts_limits_and_seeds_are_those_built_into_loadgen(name):
         assert built_in.performance_sample_count_override == benchmark.sample_count
         assert built_in.min_duration_ms == latest.min_duration_ms
         assert {seed: getattr(built_in, seed) for seed, _ in latest.seeds} == latest.seeds.model_dump()
+
+
+def test_no_benchmarks_count_floor_or_token_id_stands_in_the_source():
+    figures = set()
+    for benchmark in all_benchmarks():
+        figures |= {*benchmark.accuracy.scores.values(), benchmark.accuracy.length.reference, *benchmark.eos_ids}
+        if benchmark.run:
+            figures |= {benchmark.sample_count, benchmark.run.vocabulary.size, *benchmark.run.dataset.prompt_end}
+    telling = {str(figure).removesuffix(".0") for figure in figures if figure and (figure > 2000 or figure % 1)}
+    assert {"24576", "44.4312", "128009", "29871"} <= telling
+    found = [
+        (str(path), number)
+        for path in [*ROOT.glob("harness/**/*.py"), *ROOT.glob("quantize/*.py")]
+        if path.name != "openorca.py"  # the recipe that made one dataset
+        for number in re.findall(r"\d+(?:\.\d+)?", path.read_text().replace("_", ""))
+        if number in telling
+    ]
+    assert found == []
