@@ -84,13 +84,14 @@ class Session(contextlib.AbstractContextManager["Session"]):
 
             def watch(trace: Trace) -> str | None:
                 self._view.test_progress(trace.progress, spec, plan.time_scale)
-                if doom := why_doomed(trace.progress, allowed):
-                    if give_up:
-                        return doom
-                    self._view.test_doomed(doom)
                 if plan.settings.profile and not trace.profiling and is_steady(trace, spec.sample_count):
                     trace.profiling = True
                     pool.start_profile()
+                doom = why_doomed(trace.progress, allowed)
+                if doom and give_up:
+                    return doom
+                if doom and not stop_when:
+                    self._view.test_doomed(doom)
                 return stop_when(trace) if stop_when else None
 
             self._view.test_starting(spec, qps, self._expected_rate(plan, qps) * plan.time_scale)
