@@ -53,7 +53,26 @@ def run_test(
     """
     test = pool.next_test()
     address = Address(f"ipc://{pool.socket_folder}/test-{test}")
-    config = _sut_config(pool, test, address, spec, workload, dispatch, folder)
+    audit_config = ""
+    if spec.mode == "test06":
+        audit_config = str(folder.absolute() / "audit.config")
+        write_text(Path(audit_config), TEST06_AUDIT_CONFIG)
+    step_tokens = max(info.max_step_tokens for info in pool.infos)
+    config = SutConfig(
+        test=test,
+        spec=spec,
+        log_folder=str(folder.absolute()),
+        audit_config=audit_config,
+        supervisor=address,
+        replicas=pool.addresses,
+        order=dispatch.order,
+        copy_size=workload.copy_size,
+        backlog_tokens=dispatch.backlog_tokens or _BACKLOG_STEPS * step_tokens + int(workload.prompts.lengths.max()),
+        prompt_ids=workload.prompts.ids.data,
+        prompt_offsets=workload.prompts.offsets.tobytes(),
+        rows=workload.rows.tobytes(),
+        max_tokens=workload.max_tokens.tobytes(),
+    )
     with messages.open_socket(pool.context, zmq.DEALER) as socket:
         socket.bind(address.endpoint)
         child = Child("harness.loadgen.process", messages.encode(config), folder / "loadgen.log")
@@ -65,37 +84,6 @@ def run_test(
             pool.poller.unregister(socket)
     pool.drop()
     return reason
-
-
-def _sut_config(
-    pool: ReplicaPool,
-    test: int,
-    supervisor: Address,
-    spec: LoadgenSpec,
-    workload: Workload,
-    dispatch: DispatchSettings,
-    folder: Path,
-) -> SutConfig:
-    audit_config = ""
-    if spec.mode == "test06":
-        audit_config = str(folder.absolute() / "audit.config")
-        write_text(Path(audit_config), TEST06_AUDIT_CONFIG)
-    step_tokens = max(info.max_step_tokens for info in pool.infos)
-    return SutConfig(
-        test=test,
-        spec=spec,
-        log_folder=str(folder.absolute()),
-        audit_config=audit_config,
-        supervisor=supervisor,
-        replicas=pool.addresses,
-        order=dispatch.order,
-        copy_size=workload.copy_size,
-        backlog_tokens=dispatch.backlog_tokens or _BACKLOG_STEPS * step_tokens + int(workload.prompts.lengths.max()),
-        prompt_ids=workload.prompts.ids.data,
-        prompt_offsets=workload.prompts.offsets.tobytes(),
-        rows=workload.rows.tobytes(),
-        max_tokens=workload.max_tokens.tobytes(),
-    )
 
 
 def _watch(

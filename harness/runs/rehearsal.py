@@ -4,28 +4,10 @@ import hashlib
 import json
 from pathlib import Path
 
-from harness.base.files import cache_folder, read_json_object, read_yaml, shipped_file, write_text
+from harness.base.files import SHIPPED, cache_folder, read_json_object, read_yaml, shipped_file, write_text
 from harness.config.settings import RehearsalSettings
 from harness.data.checkpoint import Checkpoint
 from harness.rules.benchmarks import Benchmark
-
-_LLAMA = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "hidden_act": "silu",
-    "rms_norm_eps": 1e-5,
-    "torch_dtype": "bfloat16",
-    "tie_word_embeddings": False,
-}
-_STATIC_FP8 = {"dtype": "fp8_e4m3", "is_dynamic": False, "qscheme": "per_tensor"}
-_QUARK_FP8 = {
-    "quant_method": "quark",
-    "exclude": ["lm_head"],
-    "layer_quant_config": {},
-    "layer_type_quant_config": {},
-    "global_quant_config": {"weight": _STATIC_FP8, "input_tensors": _STATIC_FP8, "output_tensors": None, "bias": None},
-    "export": {"kv_cache_group": [], "pack_method": "reorder"},
-}
 
 
 def shape_only_checkpoint(model: str, rehearsal: RehearsalSettings, benchmark: Benchmark) -> Checkpoint:
@@ -35,12 +17,12 @@ def shape_only_checkpoint(model: str, rehearsal: RehearsalSettings, benchmark: B
         shape = read_json_object(path / "config.json" if path.is_dir() else path)
     else:
         shape = read_yaml(shipped_file("models", model))
-    runner, eos_ids = benchmark.runner, benchmark.eos_ids
+    usual, runner, eos_ids = read_yaml(SHIPPED / "configs" / "rehearsal.yaml"), benchmark.runner, benchmark.eos_ids
     special = {"bos_token_id": runner.vocabulary.bos_id, "eos_token_id": eos_ids if len(eos_ids) > 1 else eos_ids[0]}
-    config = {**_LLAMA, **special, **runner.model.config, **shape}
+    config = {**usual["config"], **special, **runner.model.config, **shape}
     config.pop("quantization_config", None)
     if rehearsal.fp8:
-        config["quantization_config"] = _QUARK_FP8
+        config["quantization_config"] = usual["fp8"]
     if rehearsal.layers is not None:
         config["num_hidden_layers"] = rehearsal.layers
     text = json.dumps(config, indent=2, sort_keys=True)

@@ -11,9 +11,10 @@ from harness.base.findings import Finding
 from harness.logs.figures import Figures
 from harness.rules.rounds import LatencyLimits
 from harness.rules.standing import print_calmly
-from harness.runs.observations import Ceiling, print_observations
+from harness.runs.observations import Ceiling, Observations
 from harness.runs.plan import RunPlan
 from harness.runs.record import RunRecord
+from harness.runs.telemetry import NOT_MLPERF_POWER
 
 UNVERIFIED = "Result not verified by MLCommons Association."
 KIND_LABELS = {
@@ -49,7 +50,7 @@ def print_record(console: Console, record: RunRecord, folder: Path, shown: Colle
             console.print(f"  In simulated time: LoadGen's logs show {record.time_scale:g} times these rates.")
     elif record.mode == "accuracy" and record.passed:
         console.print(f"  {record.figures.sample_count:,} answers logged.")
-    print_observations(console, record.observations)
+    _print_observations(console, record.observations)
     print_findings(console, [finding for finding in record.findings if finding not in shown])
     console.print(f"Logs: {folder}")
 
@@ -80,3 +81,22 @@ def print_figures(
                 margin = f"{abs(limit_ms - p99_ms):,.1f} ms {'under' if p99_ms < limit_ms else 'OVER'}"
                 console.print(f"  {name} p99    {p99_ms:,.1f} ms  ({margin} {whose} of {limit_ms:,g} ms)")
     console.print(f"  {UNVERIFIED}", style="dim")
+
+
+def _print_observations(console: Console, observations: Observations) -> None:
+    seen, profile, splits = observations.telemetry, observations.profile, observations.ttft
+    # The two overall rows, then the worst replica if there are several. The report has them all.
+    worst = [max(splits[2:], key=lambda split: split.ttft_p99_ms)] if len(splits) > 3 else []
+    for index, split in enumerate(splits[:2] + worst):
+        engine = f"queue and prefill {split.queue_ms:,.1f}"
+        if split.prefill_ms is not None:
+            engine = f"queue {split.queue_ms:,.1f} + prefill {split.prefill_ms:,.1f}"
+        group = split.group + (", the worst" if index == 2 else "")
+        console.print(f"  {'' if index else 'Mean TTFT':12}dispatch {split.dispatch_ms:,.1f} + {engine} ms  ({group})")
+    if seen.power_w and seen.tokens_per_joule:
+        power = f"{seen.power_w:,.0f} W, {seen.tokens_per_joule:,.2f} tokens/J"
+        console.print(f"  Power       {power}  ({NOT_MLPERF_POWER})")
+    if profile is not None:
+        total_ms = sum(profile.time_ms.values())
+        shares = ", ".join(f"{kind} {time_ms / total_ms:.1%}" for kind, time_ms in profile.time_ms.items())
+        console.print(f"  {profile.device} time    {shares}  ({profile.steps} steps, {total_ms:,.0f} ms)")
