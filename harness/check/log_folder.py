@@ -119,27 +119,17 @@ def _check_own(
 ) -> LogCheck:
     """The logs are judged afresh, as the kind of run that run.json says they are."""
     inspection, figures = Inspection(), Figures()
-    benchmark, scenario = (
-        benchmark or record.own_benchmark or load_benchmark(record.benchmark),
-        scenario or record.scenario,
-    )
-    rules, bars = benchmark.in_round(round_name or record.round), bars_of(record)
-    as_it_ran = (rules.round.name, benchmark.name, scenario) == (record.round, record.benchmark, record.scenario)
-    limits = (
-        record.limits
-        if (benchmark.name, scenario) == (record.benchmark, record.scenario)
-        else rules.limits_for(scenario)
-    )
+    benchmark = benchmark or record.own_benchmark or load_benchmark(record.benchmark)
+    rules, scenario, bars = benchmark.in_round(round_name or record.round), scenario or record.scenario, bars_of(record)
+    is_its_test = (benchmark.name, scenario) == (record.benchmark, record.scenario)
+    limits = record.limits if is_its_test else rules.limits_for(scenario)
+    is_excused = bool(bars) and record.kind != "full" and is_its_test and rules.round.name == record.round
     if record.status != "finished":
         inspection.error("unfinished", f"{folder / RUN_FILE}: the run did not finish; its status is {record.status}.")
     elif log := inspection.read(folder / DETAIL_LOG, read_detail_log, "damaged-log"):
-        held_to = (rules, scenario) if record.kind == "full" or not (bars and as_it_ran) else None
-        how = {
-            "trial": record.short and bool(bars),
-            "time_scale": record.time_scale,
-            "eos_ids": record.eos_ids or benchmark.eos_ids,
-        }
-        figures = check_logs(inspection, log, record.mode, limits, held_to=held_to, **how)
+        how = {"held_to": None if is_excused else (rules, scenario), "trial": record.short and bool(bars)}
+        eos_ids = record.eos_ids or benchmark.eos_ids
+        figures = check_logs(inspection, log, record.mode, limits, time_scale=record.time_scale, eos_ids=eos_ids, **how)
         if record.mode == log.mode == "accuracy":
             target = rules.benchmark.targets[-1] if record.kind == "full" else None
             _check_answers(inspection, folder, rules, target, record.figures.sample_count or 0)

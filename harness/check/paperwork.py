@@ -2,6 +2,7 @@
 
 import codecs
 import math
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,7 @@ from harness.base.files import read_json_object
 from harness.check.inspection import Inspection
 from harness.config.user_conf import read_user_conf
 from harness.logs.figures import Figures
-from harness.rules.fields import (
-    MEASUREMENT_FIELDS,
-    SYSTEM_FIELDS,
-    SYSTEM_NOTE_FIELDS,
-    says_retrained,
-    says_simulated,
-    wrong_values,
-)
+from harness.rules import fields
 from harness.rules.layout import AnyScenario, Slot
 
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -29,18 +23,17 @@ def check_system(inspection: Inspection, slot: Slot, division: str) -> bool:
     system = read_json(inspection, path, "system-description")
     if system is None:
         return False
-    problems = _lacking(system, list(SYSTEM_FIELDS), SYSTEM_NOTE_FIELDS) + wrong_values(
-        system, slot.rules.benchmark.system_type
-    )
+    problems = _lacking(system, fields.SYSTEM_FIELDS, fields.SYSTEM_NOTE_FIELDS)
+    problems += fields.wrong_values(system, slot.rules.benchmark.system_type)
     for name, folder in (("submitter", slot.submitter_folder.resolve().name), ("division", division)):
         if system.get(name) and str(system[name]).lower() != folder.lower():
             problems.append(f"{name} is {system[name]!r:.40}, but its folder is {folder}")
     if problems:
         inspection.error("system-description", f"{path}: {'; '.join(problems)}.")
-    if says_simulated(system):
+    if fields.says_simulated(system):
         message = f"{path} says that the system is simulated. Its results must not be submitted."
         inspection.warning("simulated", f"{message} {system.get('sw_notes', '')!s:.400}".strip())
-    return says_simulated(system)
+    return fields.says_simulated(system)
 
 
 def check_measurements(
@@ -59,9 +52,9 @@ def check_measurements(
     measurements = read_json(inspection, path, "measurements")
     if measurements is None:
         return
-    if problems := _lacking(measurements, list(MEASUREMENT_FIELDS), ()):
+    if problems := _lacking(measurements, fields.MEASUREMENT_FIELDS):
         inspection.error("measurements", f"{path}: {'; '.join(problems)}.")
-    if closed and says_retrained(measurements):
+    if closed and fields.says_retrained(measurements):
         inspection.error("measurements", f"{path} says that the model was retrained, which only the open division may.")
     notes = slot.submitter_folder / "documentation"
     if "quant" in str(measurements.get("weight_transformations")).lower() and not _has_notes(slot, "calibration"):
@@ -87,7 +80,7 @@ def read_json(inspection: Inspection, path: Path, rule: str) -> dict[str, Any] |
     return content
 
 
-def _lacking(content: dict[str, Any], required: list[str], present: tuple[str, ...]) -> list[str]:
+def _lacking(content: dict[str, Any], required: Collection[str], present: Collection[str] = ()) -> list[str]:
     unknown = [name for name in content if name not in (*required, *present)]
     problems = []
     for name in (*required, *present):

@@ -128,7 +128,8 @@ class _Checker:
             inspection.error("missing-scenario", message)
         for each in filter(self._is_in_scope, _folders(folder)):
             scenario = scenario_of(name, each.name)
-            if scenario is None or each.name.lower() not in map(str.lower, chain(*scenario_folders(rules))):
+            is_known = each.name.lower() in map(str.lower, chain(*scenario_folders(rules)))
+            if scenario is None or not is_known or (scenario == "interactive" and scenario not in benchmark.limits):
                 inspection.error("unknown-scenario", f"{each} is no scenario of {name} in round {rules.round.name}.")
             elif (each / _ENDPOINTS_SUMMARY).exists():
                 message = f"{each} is from MLCommons' Endpoints client, not from LoadGen, so it was not judged."

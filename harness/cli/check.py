@@ -79,9 +79,8 @@ def check(
         print_findings(console, tree.findings)
         errors = sum(finding.severity == "error" for finding in tree.findings)
         unknown = sum(finding.rule == "other-benchmark" for finding in tree.findings)
-        counts = f"{len(tree.results)} result(s), {errors} error(s)" + f", {unknown} folder(s) not judged" * bool(
-            unknown
-        )
+        counts = f"{len(tree.results)} result(s), {errors} error(s)"
+        counts += f", {unknown} folder(s) not judged" if unknown else ""
         mock = ", simulated and not submittable" if tree.passed and not tree.submittable else ""
         display.print_verdict(console, tree.passed, f"{folder}: {counts}{mock}")
         print_after_tree(console, folder, tree.passed, official=script is not None)

@@ -3,54 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-# Each must have a value. The text says what belongs there.
-SYSTEM_FIELDS = {
-    "division": "closed or open",
-    "submitter": "your organization, as its folder will be called",
-    "system_type": "datacenter",
-    "status": "available, preview or rdi",
-    "system_name": "as the results table will show it",
-    "number_of_nodes": "such as 1",
-    "host_processor_model_name": "such as AMD EPYC 9374F",
-    "host_processors_per_node": "sockets",
-    "host_processor_core_count": "cores in each socket",
-    "host_memory_capacity": "such as 1.5 TB",
-    "host_memory_configuration": "such as 24x 64 GB DDR5",
-    "host_storage_capacity": "such as 3.84 TB",
-    "host_storage_type": "such as NVMe SSD",
-    "host_networking": "such as Ethernet",
-    "host_network_card_count": "such as 2x 100 GbE",
-    "host_networking_topology": "such as one switch",
-    "accelerators_per_node": "those that the runs use",
-    "accelerator_model_name": "such as AMD Instinct MI300X",
-    "accelerator_memory_capacity": "of each, such as 192 GB",
-    "accelerator_host_interconnect": "such as PCIe Gen5 x16",
-    "accelerator_memory_configuration": "such as HBM3",
-    "accelerator_interconnect": "such as XGMI, NVLink or N/A",
-    "cooling": "such as air or liquid",
-    "framework": "the engine and its version",
-    "operating_system": "with its version",
-    "other_software_stack": "drivers and libraries, with versions",
-}
-# Each must be there, and may be empty.
-SYSTEM_NOTE_FIELDS = (
-    "host_processor_frequency",
-    "host_processor_caches",
-    "host_processor_interconnect",
-    "accelerator_frequency",
-    "accelerator_interconnect_topology",
-    "accelerator_on-chip_memories",
-    "hw_notes",
-    "sw_notes",
-    "system_type_detail",
-)
-MEASUREMENT_FIELDS = {
-    "input_data_types": "such as int32",
-    "retraining": "No, in the closed division",
-    "starting_weights_filename": "the reference model's name on the hub",
-    "weight_data_types": "such as fp8",
-    "weight_transformations": "such as quantization, or none",
-}
+from harness.base.files import SHIPPED, read_yaml
+
+FIELDS = read_yaml(SHIPPED / "configs" / "description.yaml")
+SYSTEM_FIELDS: dict[str, str] = FIELDS["system"]
+SYSTEM_NOTE_FIELDS: list[str] = FIELDS["system_notes"]
+MEASUREMENT_FIELDS: dict[str, str] = FIELDS["measurements"]
 
 # How the notes of a mock submission begin.
 SIMULATED_MARK = "SIMULATED:"

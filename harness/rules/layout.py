@@ -92,16 +92,9 @@ def target_of(benchmark: str) -> Target:
 
 def scenario_of(benchmark: str, folder: str) -> AnyScenario | None:
     """Whose limits apply in a folder. LoadGen's logs say Server for Interactive too."""
-    match folder.lower():
-        case "offline":
-            return "offline"
-        case "server":
-            return "interactive" if "interactive" in benchmark else "server"
-        case "interactive":
-            return "interactive"
-        case "singlestream":
-            return "singlestream"
-    return None
+    name = "interactive" if folder.lower() == "server" and "interactive" in benchmark else folder.lower()
+    known: tuple[AnyScenario, ...] = ("offline", "server", "interactive", "singlestream")
+    return next((scenario for scenario in known if scenario == name), None)
 
 
 def limits_of(rules: Rules, scenario: AnyScenario) -> LatencyLimits | None:

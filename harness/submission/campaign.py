@@ -21,7 +21,7 @@ from harness.runs.progress import RunView
 from harness.runs.session import Session
 from harness.runs.summary import print_record
 from harness.submission.holdings import Holdings
-from harness.submission.matching import Identity, differences, require_alike
+from harness.submission.matching import Identity, require_alike
 from harness.submission.request import Request
 from harness.submission.results import Run, ScenarioResult, Test
 
@@ -53,7 +53,7 @@ class Campaign:
         # Once the tree stands, the runs that it left out no longer bind the system to their model.
         binding = (list(holdings.held.values()) or holdings.runs) if plans else []
         for run in binding + [run for run in holdings.runs if run.record.benchmark != rules.benchmark.name]:
-            require_alike([wanted[0], Identity.of_run(run)], by_scenario=False)
+            require_alike([wanted[0], Identity.of_run(run)], settings=False)
         for (scenario, plan), identity in zip(plans.items(), planned, strict=True):
             for mode in ("performance", "accuracy", "test06"):
                 state = self._choose(self._in_mode(plan, mode), identity)
@@ -102,9 +102,7 @@ class Campaign:
 
     def _obstacle(self, run: Run, plan: Identity) -> str:
         """Why an earlier run will not do; empty if it will."""
-        theirs = Identity.of_run(run)
-        pacing = differences(plan.pacing, theirs.pacing) if run.record.mode == "performance" else ""
-        if different := plan.differences_from(theirs) or pacing:
+        if different := plan.differences_from(Identity.of_run(run), pacing=run.record.mode == "performance"):
             return f"differs in {different}"
         faults = ([] if self._request.mock else bars_of(run.record)) or run.errors()
         return f"did not pass ({faults[0].rule})" if faults else ""

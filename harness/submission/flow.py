@@ -20,9 +20,8 @@ from harness.submission.campaign import Campaign
 from harness.submission.description import Description
 from harness.submission.holdings import find_holdings
 from harness.submission.matching import unlike_origins
-from harness.submission.paperwork import vouching
 from harness.submission.request import Request
-from harness.submission.results import Run, ScenarioResult, Test
+from harness.submission.results import Run, ScenarioResult, Test, vouching
 from harness.submission.tree import write_tree
 
 
@@ -37,19 +36,19 @@ class Outcome:
 
 def submit(request: Request, plans: Mapping[Scenario, RunPlan], named: Mapping[Test, Run], view: RunView) -> Outcome:
     """Of `plans` and `named`, one is empty. All that can be refused is refused before the first engine loads."""
-    sources, records = request.sources, [run.record for run in named.values()]
-    for run in named.values():
+    sources, given = request.sources, list(named.values())
+    for run in given:
         request.require_standing(str(run.folder), run.record.settings, bars_of(run.record))
     for scenario, plan in plans.items():
         request.require_standing(f"{scenario.title()} on {plan.settings.system}", plan.settings.model_dump(), plan.bars)
         sources = sources_for_scoring(plan)
-    rules = records[0].rules if records else plan.rules
+    rules = given[0].record.rules if given else plan.rules
     benchmark_name(rules, request.target_of(rules))  # refuses one that the round lacks
-    detected = host.describe_runs(records, sources.model) if records else host.describe_plans(list(plans.values()))
+    detected = host.describe_runs(given, sources.model) if given else host.describe_plans(list(plans.values()))
     description = request.describe(detected)
     notes = [*description.findings, *dict.fromkeys(note for plan in plans.values() for note in plan.notes)]
     if request.mock:
-        notes += mock.forecast(plans.values(), named.values(), Finding.error if request.dry_run else Finding.warning)
+        notes += mock.forecast(plans.values(), given, Finding.error if request.dry_run else Finding.warning)
 
     with nullcontext() if request.dry_run else request.workspace.claimed():
         holdings = find_holdings(request, rules, description, detected["system_id"])
@@ -64,10 +63,10 @@ def submit(request: Request, plans: Mapping[Scenario, RunPlan], named: Mapping[T
         if has_errors(campaign.findings):
             advice = Finding.info("resume", "The tree was not changed. Run this again: tests that passed are kept.")
             return Outcome([*campaign.findings, advice], runs=runs)
-        for run in named.values():
+        for run in given:
             request.workspace.link(run, description.system_id)
         # Runs that were kept may be older than what is installed now.
-        description = mock.with_speed_up(request.describe(detected | host.describe_framework(runs[0].record)), runs)
+        description = mock.with_speed_up(request.describe(detected | host.describe_framework(runs[0])), runs)
         results = {scenario: campaign.result(scenario) for scenario, mode in campaign.done if mode == "accuracy"}
         findings = [*campaign.findings, *description.findings, *unlike_origins(runs)]
         if statement := vouching(runs):

@@ -4,24 +4,29 @@ import importlib.metadata
 import os
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from harness.data.checkpoint import Checkpoint
+from harness.data.dataset import is_copy_of
+from harness.data.manifest import read_manifest
 from harness.preflight.gpus import visible_gpus
+from harness.preflight.quantization import Quantization
+from harness.rules.benchmarks import Benchmark
 from harness.runs.plan import RunPlan
-from harness.runs.record import RunRecord
-from harness.submission.description import Fields, describe_weights
-from harness.submission.matching import gpus_of, software_of
+from harness.submission.description import Fields
+from harness.submission.paperwork import render
+from harness.submission.results import Run
 
 _ENGINE_PACKAGES = {
     "vllm": ("vllm", "torch"),
     "transformers": ("transformers", "torch"),
     "onnx": ("onnxruntime-genai",),
 }
+_DTYPE_NAMES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
 _OTHER_PACKAGES = ("tokenrig", "mlcommons-loadgen", "triton")
 
 
@@ -33,31 +38,61 @@ def describe_plans(plans: list[RunPlan]) -> Fields:
         fields |= describe_host() | describe_software(engine.name)
         if checkpoint is not None:
             fields |= describe_gpus([gpu for replica in plan.replicas for gpu in replica.devices], engine.env)
-    return fields | (describe_weights(checkpoint, options) if checkpoint else {})
+    return fields | (describe_weights(checkpoint, plan.benchmark, options) if checkpoint else {})
 
 
-def describe_runs(records: list[RunRecord], model: str | None) -> Fields:
+def describe_runs(runs: list[Run], model: str | None) -> Fields:
     """The runs may have been copied from another machine, which this one cannot describe."""
-    record, software = records[0], software_of(records[0])
+    record, options = runs[0].record, [run.record.settings["engine"]["options"] for run in runs]
     fields = {
         "system_id": record.system,
         "other_software_stack": ", ".join(f"{name} {version}" for name, version in record.versions.items()),
-        **describe_framework(record),
+        **describe_framework(runs[0]),
     }
-    if software.get("platform") == platform.platform() and runs_here(record.settings):
+    if record.versions.get("platform") == platform.platform() and runs_here(record.settings):
         fields |= describe_host()
-    if len(gpus := gpus_of(record)) == 1:
-        fields["accelerator_model_name"] = gpus.pop()
+    if gpus := runs[0].hardware_and_servers.get("GPUs"):
+        fields["accelerator_model_name"] = gpus
     if record.checkpoint is not None:
         checkpoint = Checkpoint(record.checkpoint.name, Path(model or record.checkpoint.folder).expanduser())
         if (checkpoint.folder / "config.json").is_file() and checkpoint.fingerprint == record.checkpoint.fingerprint:
-            fields |= describe_weights(checkpoint, [each.settings["engine"]["options"] for each in records])
+            fields |= describe_weights(checkpoint, record.rules.benchmark, options)
     return fields
 
 
-def describe_framework(record: RunRecord) -> Fields:
-    versions = [f"{name} {version}" for name, version in software_of(record).items() if name not in record.versions]
+def describe_framework(run: Run) -> Fields:
+    versions = [f"{name} {version}" for name, version in run.software.items() if name not in run.record.versions]
     return {"framework": ", ".join(versions)} if versions else {}
+
+
+def describe_weights(
+    checkpoint: Checkpoint, benchmark: Benchmark, engine_options: Iterable[Mapping[str, Any]]
+) -> Fields:
+    """Only a manifest can tell how weights were quantized. `engine_options` are each scenario's."""
+    manifest = read_manifest(checkpoint.folder)
+    if manifest is not None and manifest.fingerprint == checkpoint.fingerprint:
+        calibration, official = manifest.calibration, benchmark.runner.dataset.calibration
+        is_official = calibration and is_copy_of(calibration, official)
+        return {
+            "starting_weights_filename": manifest.source.name,
+            "weight_data_types": manifest.weight_dtype,
+            "weight_transformations": f"quantization ({manifest.recipe})",
+            "calibration": render(
+                "calibration.md", manifest=manifest, calibration=calibration, is_official=is_official
+            ),
+        }
+    dtype = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
+    quantized_on_load = any(
+        options.get("quantization") or "8" in str(options.get("kv_cache_dtype")) for options in engine_options
+    )
+    if quantized_on_load or Quantization.of(checkpoint).method or dtype not in _DTYPE_NAMES:
+        return {}
+    return {
+        "starting_weights_filename": checkpoint.name,
+        "weight_data_types": _DTYPE_NAMES[dtype],
+        "weight_transformations": "none",
+        "calibration": "The weights are used as published, so nothing was calibrated.",
+    }
 
 
 def runs_here(settings: Mapping[str, Any]) -> bool:

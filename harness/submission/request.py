@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,7 +13,7 @@ from harness.base.findings import Finding
 from harness.rules.benchmarks import Rules, Target
 from harness.rules.layout import Division, missing_scenarios, placements
 from harness.rules.rounds import Mode, Scenario
-from harness.submission.description import Description, Fields, IncompleteDescription, describe
+from harness.submission.description import Description, Fields, describe
 from harness.submission.results import Test
 from harness.submission.workspace import Workspace
 
@@ -67,24 +68,11 @@ class Request:
             raise InputError(f"--mock is for the simulated engine only, and {what} has the {engine} engine.")
         if bars and not self.mock:
             advice = "`make mock-submission` tries the whole flow on a simulation."
-            raise InputError(
-                "\n  ".join([f"Refused: {what} cannot be submitted.", *(bar.message for bar in bars), advice])
-            )
+            reasons = [bar.message for bar in bars]
+            raise InputError("\n  ".join([f"Refused: {what} cannot be submitted.", *reasons, advice]))
 
     def describe(self, detected: Fields) -> Description:
         default = self.workspace.description_file
         path = self.description_file or (default if default.exists() else None)
-        try:
-            description = describe(path and path.expanduser(), detected, self.division, mock=self.mock)
-        except IncompleteDescription as error:
-            if path is not None:
-                raise
-            self.workspace.offer(default, error.form)
-            advice = f"Fill in {default} and run this again, or give --description FILE."
-            raise IncompleteDescription(f"{error}\n{advice}", error.form) from None
-        if description.form is None:
-            return description
-        form = default.with_stem("form")
-        self.workspace.offer(form, description.form)
-        message = f"The description is placeholders. To try your own, fill in {form} and give it as --description."
-        return replace(description, findings=[*description.findings, Finding.info("system-description", message)])
+        offer = partial(self.workspace.offer, default.with_stem("form") if self.mock else default)
+        return describe(path and path.expanduser(), detected, self.division, mock=self.mock, offer=offer)

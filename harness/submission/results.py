@@ -26,6 +26,23 @@ class Run:
     def test(self) -> Test:
         return self.record.scenario, self.record.mode
 
+    @property
+    def software(self) -> dict[str, str]:
+        engines = (engine.get("details", {}).get("versions", {}) for engine in self.record.engines)
+        return {**self.record.versions, **next(engines, {})}
+
+    @property
+    def hardware_and_servers(self) -> dict[str, str]:
+        """What only the loaded engines could tell, as far as they did."""
+        details = [engine.get("details", {}) for engine in self.record.engines]
+        servers = [server for each in details for server in each.get("servers", ())]
+        names = {
+            "GPUs": {name for each in details for name in each.get("gpus", ())},
+            "served model": {server.get("model") for server in servers},
+            "the model that answered": {server.get("answers_as") for server in servers},
+        }
+        return {key: ", ".join(sorted(map(str, found - {None}))) for key, found in names.items() if found - {None}}
+
     def errors(self) -> list[Finding]:
         """By the logs as they are now. The floors are left to the scoring, which knows the division and the target."""
         findings = check_log_folder(self.folder).findings
@@ -45,11 +62,19 @@ class ScenarioResult:
     def runs(self) -> list[Run]:
         return [self.performance, self.accuracy, *([self.test06] if self.test06 else [])]
 
+    @property
+    def figures(self) -> dict[str, float]:
+        return parse_accuracy_file(self.score).figures
+
     def misses(self, target: Target) -> list[Finding]:
-        figures, benchmark = parse_accuracy_file(self.score).figures, self.accuracy.record.rules.benchmark
-        figures = dict.fromkeys(benchmark.accuracy.scores, 0.0) | figures
-        whose = f"{benchmark.title}'s reference"
+        benchmark = self.accuracy.record.rules.benchmark
+        figures, whose = dict.fromkeys(benchmark.accuracy.scores, 0.0) | self.figures, f"{benchmark.title}'s reference"
         return missed_floors(figures, benchmark.accuracy, target, source=self.accuracy.folder, whose=whose)
+
+
+def vouching(runs: Sequence[Run]) -> str:
+    keys = ", ".join(dict.fromkeys(key for run in runs for key in run.record.vouched))
+    return keys and f"The submitter vouches that these settings leave the model and its answers alone: {keys}."
 
 
 def read_runs(folders: Sequence[Path]) -> dict[Test, Run]:
@@ -61,8 +86,8 @@ def read_runs(folders: Sequence[Path]) -> dict[Test, Run]:
         run = Run(folder, read_record(folder))
         if not (other := runs.setdefault(run.test, run).folder).samefile(folder):
             raise InputError(f"{other} and {folder} are both {run.test[0].title()} {run.test[1]}. Name only one.")
-        if (first := next(iter(runs.values()))).record.benchmark != run.record.benchmark:
-            raise InputError(f"{first.folder} and {folder} are of different benchmarks. Package each in its own call.")
+        if (first := next(iter(runs.values()))).record.rules != run.record.rules:
+            raise InputError(f"{first.folder} and {folder} cannot be mixed. They differ in their benchmark or round.")
         if errors := run.errors():
             raise InputError("\n  ".join([f"Refused: {folder} did not pass.", *(error.message for error in errors)]))
     return runs

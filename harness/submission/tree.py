@@ -7,10 +7,14 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 import harness
 from harness.base.files import SHIPPED, read_json_object, read_text
 from harness.base.text import markdown, printable
+from harness.config.layers import SYSTEM_FORMAT_VERSION
 from harness.logs.accuracy_log import truncated
 from harness.logs.detail_log import ACCURACY_LOG, DETAIL_LOG, SUMMARY_LOG
 from harness.logs.test06 import REPORT_FILE, verify_test06
@@ -18,9 +22,9 @@ from harness.rules.benchmarks import Rules, Target
 from harness.rules.floors import ACCURACY_FILE
 from harness.rules.layout import IMPLEMENTATION, MODEL_MAPPING_FILE, Slot, placements
 from harness.rules.rounds import Scenario
-from harness.submission import paperwork
 from harness.submission.description import Description
-from harness.submission.results import Run, ScenarioResult
+from harness.submission.paperwork import render
+from harness.submission.results import Run, ScenarioResult, vouching
 
 
 def write_tree(
@@ -54,13 +58,17 @@ def write_tree(
             _write_result(slot, results[scenario], description)
     for name in mapping:
         _write_source(source := slot.source / name / IMPLEMENTATION)
-        _write(source / "README.md", paperwork.source_readme(rules))
-        _write(source / f"{system}.yaml", paperwork.system_file(results))
+        _write(source / "README.md", render("source.md", rules=rules))
+        _write(source / f"{system}.yaml", _system_file(results))
     _write_json(slot.system_json, description.system)
     title = f"{rules.benchmark.title} on {system}"
     _write_section(folder / "documentation" / "calibration.md", title, description.calibration)
     if description.bandwidth:
-        _write_section(folder / "documentation" / "bandwidth.md", title, paperwork.bandwidth(description, results))
+        _write_section(
+            folder / "documentation" / "bandwidth.md",
+            title,
+            render("bandwidth.md", description=description, results=results),
+        )
     if description.mock:
         path = folder / MODEL_MAPPING_FILE
         _write_json(path, (read_json_object(path) if path.exists() else {}) | mapping)
@@ -77,12 +85,21 @@ def _write_result(slot: Slot, result: ScenarioResult, description: Description) 
         offline, eos_ids = run.record.scenario == "offline", run.record.eos_ids or slot.rules.benchmark.eos_ids
         verification = verify_test06(run.folder / ACCURACY_LOG, offline=offline, eos_ids=eos_ids)
         _write(slot.test06 / REPORT_FILE, verification.report)
-    notes = {"notes": statement} if (statement := paperwork.vouching(result.runs)) else {}
-    _write_json(slot.measurements_json, description.measurements | notes)
-    _write(slot.measurements / "user.conf", paperwork.user_conf(result.performance.record, slot.rules))
-    _write(slot.measurements / "mlperf.conf", paperwork.mlperf_conf(slot.rules))
-    source = f"{slot.source.name}/{slot.benchmark}/{IMPLEMENTATION}"
-    _write(slot.measurements / "README.md", paperwork.result_readme(result, description, source))
+    statement = vouching(result.runs)
+    _write_json(slot.measurements_json, description.measurements | ({"notes": statement} if statement else {}))
+    values = {"slot": slot, "rules": slot.rules, "result": result, "record": result.performance.record}
+    for name in ("user.conf", "mlperf.conf", "README.md"):
+        _write(slot.measurements / name, render(name, description=description, vouching=statement, **values))
+
+
+def _system_file(results: Mapping[Scenario, ScenarioResult]) -> str:
+    """The settings of the performance runs, as a file for `--system`."""
+    sections: dict[str, Any] = {"format_version": SYSTEM_FORMAT_VERSION}
+    for scenario, result in sorted(results.items()):
+        record = result.performance.record
+        settings = {key: value for key, value in record.settings.items() if key not in ("system", "scenario")}
+        sections[scenario] = {**settings, "qps": record.loadgen["target_qps"]}
+    return yaml.safe_dump(sections, sort_keys=False, allow_unicode=True)
 
 
 def _write_section(path: Path, title: str, text: str) -> None:
@@ -103,18 +120,7 @@ def _write_source(folder: Path) -> None:
     for path in folder.rglob("*/"):
         path.chmod(folder.stat().st_mode)  # an installation may be read-only
     installed = importlib.metadata.distribution("tokenrig")
-    requirements = [line for line in installed.requires or () if "extra ==" not in line]
-    plugins = [point for point in installed.entry_points if point.group != "console_scripts"]
-    project = (
-        '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n\n'
-        f'[project]\nname = "tokenrig"\nversion = "{harness.__version__}"\n'
-        f"dependencies = {json.dumps(requirements, indent=4)}\n"
-        'scripts = { tokenrig = "harness.cli.main:main" }\n'
-        + "".join(f'entry-points."{point.group}".{point.name} = "{point.value}"\n' for point in plugins)
-        + '\n[tool.hatch.build.targets.wheel]\npackages = ["harness", "quantize"]\n'
-        'force-include = { configs = "harness/_shipped/configs", scenarios = "harness/_shipped/scenarios" }\n'
-    )
-    _write(folder / "pyproject.toml", project)
+    _write(folder / "pyproject.toml", render("pyproject.toml", installed=installed, version=harness.__version__))
 
 
 def _copy(run: Run, folder: Path, *names: str) -> None:

@@ -84,11 +84,12 @@ class Workspace:
         (folder := self.runs_folder / "scores").mkdir(exist_ok=True)
         return folder / f"{log_sha256}.txt"
 
-    def offer(self, path: Path, form: str) -> None:
+    def offer(self, path: Path, form: str) -> Path:
         """A form that is there may have been filled in."""
         if not path.exists():
             with self.claimed():
                 write_text(path, form)
+        return path
 
     def install_tree(self, division: str, submitter: str, write: Callable[[Path], None]) -> Path | None:
         """`write` changes a copy, which takes the tree's place in one step. Returns where the earlier tree is kept."""

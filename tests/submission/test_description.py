@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 
 from harness.base.errors import InputError
 from harness.data.checkpoint import Checkpoint
-from harness.data.dataset import CALIBRATION_SHA256
-from harness.rules.benchmarks import load_rules
+from harness.rules.benchmarks import load_benchmark, load_rules
 from harness.rules.rounds import Mode
 from harness.submission import host
-from harness.submission.description import describe, describe_weights, read_description
+from harness.submission.description import describe, read_description
 from harness.submission.request import Request
 from harness.submission.workspace import Workspace
 from tests.submission.fixture import FIELDS
@@ -85,13 +84,13 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
 
 
 def test_weights_are_described_only_from_evidence(tmp_path):
-    config = tmp_path / "config.json"
+    config, benchmark = tmp_path / "config.json", load_benchmark()
     config.write_text('{"torch_dtype": "float16"}')
-    assert describe_weights(Checkpoint("llama", tmp_path), [{}])["weight_data_types"] == "fp16"
-    assert describe_weights(Checkpoint("llama", tmp_path), [{}, {"quantization": "fp8"}]) == {}
+    assert host.describe_weights(Checkpoint("llama", tmp_path), benchmark, [{}])["weight_data_types"] == "fp16"
+    assert host.describe_weights(Checkpoint("llama", tmp_path), benchmark, [{}, {"quantization": "fp8"}]) == {}
     config.write_text('{"torch_dtype": "float16", "quantization_config": {"quant_method": "fp8"}}')
     checkpoint = Checkpoint("llama-fp8", tmp_path)
-    assert describe_weights(checkpoint, [{}]) == {}
+    assert host.describe_weights(checkpoint, benchmark, [{}]) == {}
 
     counts = {"rows": 1, "tokens": 1, "source_bytes": 2, "quantized_bytes": 1, "agreement": 1, "passed": True}
     rows = {"dataset_rows": 1000, "samples": 512, "max_length": 1024, "tokens": 1}
@@ -105,7 +104,12 @@ def test_weights_are_described_only_from_evidence(tmp_path):
         "activation_dtype": None,
         "kv_cache_dtype": None,
         "settings": {},
-        "calibration": {"dataset": "c.parquet", "source_sha256": CALIBRATION_SHA256, "ids_sha256": "0", **rows},
+        "calibration": {
+            "dataset": "c.parquet",
+            "source_sha256": benchmark.runner.dataset.calibration.sha256[0],
+            "ids_sha256": "0",
+            **rows,
+        },
         "fingerprint": checkpoint.fingerprint,
         "audit": {**counts, "source_perplexity": None, "perplexity": None},
         "versions": {},
@@ -113,7 +117,7 @@ def test_weights_are_described_only_from_evidence(tmp_path):
         "peak_memory_bytes": 0,
     }
     (tmp_path / "tokenrig_manifest.json").write_text(json.dumps(manifest))
-    fields = describe_weights(checkpoint, [{}])
+    fields = host.describe_weights(checkpoint, benchmark, [{}])
     assert (fields["starting_weights_filename"], fields["weight_data_types"]) == ("llama", "fp8")
     assert "512 rows of MLPerf's calibration set" in fields["calibration"]
 

@@ -5,6 +5,7 @@ import resource
 import shutil
 import subprocess
 import sys
+import tomllib
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -81,6 +82,8 @@ def test_the_trees_system_file_gives_the_settings_that_ran(finished):
     settings = resolve(Choices(str(system)), "server").model_dump(mode="json")
     assert {**settings, "system": "instant"} == record["settings"]
     assert (system.parent / "harness/loadgen/sut.py").is_file()
+    project = tomllib.loads((system.parent / "pyproject.toml").read_text())["project"]
+    assert any(line.startswith("mlcommons-loadgen") for line in project["dependencies"])
 
 
 def test_running_it_again_repeats_nothing_and_keeps_an_edited_tree(finished, out):
