@@ -45,8 +45,14 @@ class Run:
 
     def errors(self) -> list[Finding]:
         """By the logs as they are now. The floors are left to the scoring, which knows the division and the target."""
-        findings = check_log_folder(self.folder).findings
-        return [finding for finding in findings if finding.severity == "error" and finding.rule not in _FLOOR_RULES]
+        check = check_log_folder(self.folder)
+        if check.passed and check.figures != self.record.figures:
+            return [
+                Finding.error("copied-run", f"The logs in {self.folder} are not those that its {RUN_FILE} records.")
+            ]
+        return [
+            finding for finding in check.findings if finding.severity == "error" and finding.rule not in _FLOOR_RULES
+        ]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from harness.base.errors import Fault, InputError
 from harness.config.layers import Choices, resolve
 from harness.runs.plan import prepare
 from harness.runs.progress import RunView
-from harness.runs.record import CheckpointRecord
+from harness.runs.record import CheckpointRecord, read_record
 from harness.submission import flow
 from harness.submission.matching import Identity, require_alike
 from harness.submission.request import Request
@@ -236,13 +236,16 @@ def test_one_test_is_rerun_and_the_best_kept_with_the_rest_untouched(finished, o
     assert after.keys() == before.keys()
     assert {Path(path).parent.name for path in after if after[path] != before[path]} == {"run_1", "Offline"}
 
-    first = out / "runs" / names(finished)["offline", "performance"]
-    edit_record(first, figures={"tokens_per_second": 1e12})
     assert names(tokenrig(*offline, "--dry-run")).items() >= names(again).items()
-    best = tokenrig(*offline, "--best-of", 3)
-    assert len(list(out.glob("runs/*offline-performance*"))) == 3
-    assert folders(best)["offline", "performance"] == first
-    assert (out / RESULT / "Offline/performance/run_1" / DETAIL).read_bytes() == (first / DETAIL).read_bytes()
+    best = folders(tokenrig(*offline, "--best-of", 3))["offline", "performance"]
+    scores = {run: read_record(run).figures.tokens_per_second for run in out.glob("runs/*offline-performance*")}
+    assert (len(scores), best) == (3, max(scores, key=scores.get))
+    assert (out / RESULT / "Offline/performance/run_1" / DETAIL).read_bytes() == (best / DETAIL).read_bytes()
+
+    other = min(scores, key=scores.get)
+    for log in best.glob("mlperf_log_*"):
+        shutil.copy(log, other)
+    assert "not those that its run.json records" in tokenrig("submit", "--mock", other).message("bad-input")
 
 
 def test_a_tree_takes_a_second_system_and_a_second_benchmark(finished, out):
