@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from harness.accuracy.answers import sources_for_scoring
+from harness.base.files import read_json_object
 from harness.base.findings import Finding, has_errors
 from harness.check.tree import TreeCheck, check_tree
 from harness.rules.benchmarks import Rules, Target
@@ -99,4 +100,9 @@ def _install(
     for other in (workspace.root / request.division).iterdir():
         if other.is_dir() and other.name != submitter:
             findings.append(Finding.warning("layout", f"{other} is another submitter's. If it is outdated, delete it."))
+    systems = sorted((workspace.root / request.division / submitter).glob("systems/*.json"))
+    name = description.system["system_name"]
+    if len(twins := [path.stem for path in systems if read_json_object(path).get("system_name") == name]) > 1:
+        message = f"{' and '.join(twins)} share the name {name}. Give each its own --description."
+        findings.append(Finding.warning("system-description", message))
     return findings

@@ -22,6 +22,7 @@ from harness.runs.record import CheckpointRecord, read_record
 from harness.submission import flow
 from harness.submission.matching import Identity, require_alike
 from harness.submission.request import Request
+from harness.submission.results import read_runs
 from harness.submission.workspace import Workspace
 from tests.submission.fixture import DETAIL, FIELDS, SHORT, TOO_SHORT, short_mock
 from tests.support import COMMAND, ROOT, sets, tokenrig, wait_until
@@ -254,6 +255,7 @@ def test_a_tree_takes_a_second_system_and_a_second_benchmark(finished, out):
     offline = (*SHORT, "--out", out, "--scenario", "offline")
     twin = tokenrig(*offline, "--system", "twin.yaml", "--benchmark", "llama3.1-8b")
     assert "10 times its tokens/s" in twin.message("time-scale")
+    assert any("instant_simulated and twin_simulated share" in each["message"] for each in twin.result["findings"])
     assert any("10 times its tokens/s" in each["message"] for each in tokenrig("check", out).result["findings"])
     assert set(names(twin).values()).isdisjoint(names(finished).values())
     grown = tokenrig(*offline, "--benchmark", "llama3.1-8b")
@@ -385,3 +387,30 @@ def test_the_first_releases_submission_grows_with_nothing_run_again():
     assert (outcome.rules(), len(outcome.result["results"])) == (TOO_SHORT, 2)
     assert contents(out / RESULT / "Server") == before
     assert [run for run in sorted(out.glob("runs/2*")) if "earlier-tree" not in run.name] == runs
+
+
+def test_a_closed_tree_holds_a_target_only_with_the_scenarios_that_it_needs(monkeypatch, finished, out):
+    """The short runs are passed off as submittable, and given scores near the floors."""
+    for module in ("harness.submission.campaign", "harness.submission.flow"):
+        monkeypatch.setattr(f"{module}.bars_of", lambda _: [])
+    Path("system.json").write_text(json.dumps(FIELDS))
+    runs = {test: out / "runs" / name for test, name in names(finished).items()}
+    for run in runs.values():
+        edit_record(run, round="v6.0")
+
+    def package(folders, target, **rouge1):
+        for scenario, score in rouge1.items():
+            sha256 = hashlib.sha256((runs[scenario, "accuracy"] / "mlperf_log_accuracy.json").read_bytes()).hexdigest()
+            figures = {"rouge1": score, "rouge2": 23, "rougeL": 29, "tokens_per_sample": 300.0}
+            Workspace(out).score_file(sha256).write_text(f"{figures}\nhash={sha256}\n")
+        request = Request(
+            workspace=Workspace(out), division="closed", target=target, description_file=Path("system.json")
+        )
+        outcome = flow.submit(request, {}, read_runs(list(folders)), RunView(make_console(stderr=True)))
+        return outcome.tree and sorted(str(path)[-12:] for path in out.glob("closed/*/results/*/*/*"))
+
+    with pytest.raises(InputError, match="also needs Server"):
+        package([folder for test, folder in runs.items() if test[0] == "offline"], "99")
+    assert package(runs.values(), None, offline=44.5, server=44.1) is None
+    assert package(runs.values(), "99") == ["0b-99/Server", "b-99/Offline"]
+    assert len(package([runs["server", "accuracy"]], None, server=44.5)) == 4
