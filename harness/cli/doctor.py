@@ -17,14 +17,9 @@ if TYPE_CHECKING:
     from harness.runs.checkup import Checkup
 
 
+@options.with_choices
 def doctor(
-    system: options.System = "demo",
-    benchmark: options.Benchmark = None,
-    model: options.Model = None,
-    dataset: options.Dataset = None,
-    user_conf: options.UserConf = None,
-    round_name: options.Round = None,
-    assignments: options.Set = None,
+    choices: "Choices",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the runs will be written.")] = Path("results"),
     restore: Annotated[
         bool, typer.Option("--restore-host", help="Only put back what a killed --tune-host had changed.")
@@ -43,8 +38,6 @@ def doctor(
         finish(
             {"passed": True, "findings": restored}, lambda console: print_findings(console, restored), as_json=as_json
         )
-    flags = {"benchmark": benchmark, "model": model, "dataset": dataset, "round": round_name}
-    choices = options.choices(system, assignments, user_conf, **flags)
     offline = resolve(choices, "offline")
     rules = offline.rules
     checkup = examine([offline, *(resolve(choices, name) for name in rules.benchmark.limits)], out.expanduser())

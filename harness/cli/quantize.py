@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
 from harness.base.console import make_console
 from harness.base.errors import InputError
@@ -47,9 +48,12 @@ def quantize(
     view = ProgressView(make_console(stderr=True))
     summary.print_plan(view.console, plan)
     manifest = supervise.quantize(plan, view)
-    finish(
-        summary.result(plan, manifest),
-        lambda console: summary.print_result(console, plan, manifest),
-        as_json=as_json,
-        passed=manifest.audit.passed,
-    )
+
+    def show(console: Console) -> None:
+        summary.print_result(console, plan, manifest)
+        # The demo's own engine runs no quantized checkpoint.
+        runs_it = system if system != "demo" else "demo_onnx" if plan.recipe.onnx else "SYSTEM"
+        same = ["--benchmark", benchmark] if benchmark else []
+        options.print_next(console, "doctor", "--system", runs_it, *same, "--model", plan.out)
+
+    finish(summary.result(plan, manifest), show, as_json=as_json, passed=manifest.audit.passed)

@@ -97,7 +97,7 @@ def check_tuning(actual: Mapping[Control, str], wanted: Mapping[str, str], *, ad
             message = f"{key} is {present[key]}, where {value} is wanted. {why}{remedy} the host run: {commands}"
             findings.append(Finding.warning(rule, message))
         elif key in wanted and key not in present:
-            findings.append(Finding.info(rule, f"This host has no {key} to set to {value}."))
+            findings.append(Finding.info(rule, f"This host has no {key} to set."))
     return findings
 
 

@@ -27,7 +27,7 @@ _SECTIONS = {
     "vllm_sampling_config": "sampling_params",
 }
 # What matters of the harness's common/config.yaml, for a file that has come without it.
-_DEFAULTS = {"llm_config": {"dtype": "float16", "kv_cache_dtype": "fp8"}, "env_config": {"HIP_FORCE_DEV_KERNARG": 1}}
+_DEFAULTS = {"llm_config.dtype": "float16", "llm_config.kv_cache_dtype": "fp8", "env_config.HIP_FORCE_DEV_KERNARG": 1}
 _UNSET = (None, "None", "MISSING", "???")
 _ORDERS = {"ignore": "issued", "descending": "longest_first", "ascending": "shortest_first"}
 _NO_COUNTERPART = "They steer AMD's harness itself, and have no counterpart."
@@ -59,7 +59,7 @@ class Imported:
         first, *others = self.scenarios.values()
         shared = {key: value for key, value in first.items() if all(other.get(key) == value for other in others)}
         shared = {"model": first.get("model")} | {key: value for key, value in shared.items() if not _is_pace(key)}
-        sections = {
+        sections: dict[str, Any] = {
             scenario: _nested({key: value for key, value in values.items() if shared.get(key) != value})
             for scenario, values in self.scenarios.items()
         }
@@ -196,7 +196,7 @@ class _Translation:
                 continue
             value = theirs.pop(key)
             if section == "env_config":
-                unread = check_variables({name: ""}, {}, package) and "The installed vLLM does not read them."
+                unread = "vLLM does not read them." if check_variables({name: ""}, {}, package) else None
                 reason = advice_on(name, VARIABLES) or unread
             else:
                 value = value.lower() if name.endswith("dtype") and isinstance(value, str) else value
@@ -234,9 +234,9 @@ def _defaults_near(path: Path, result: Imported) -> dict[str, Any]:
     if found := _near(path, "common/config.yaml"):
         result.notes.append(Finding.info("defaults", f"Read the harness's defaults from {found[0]}."))
         return _read(found[0])
-    assumed = ", ".join(f"{key} {value}" for section in _DEFAULTS.values() for key, value in section.items())
+    assumed = ", ".join(f"{key} {value}" for key, value in _DEFAULTS.items())
     result.notes.append(Finding.info("defaults", f"The harness's common/config.yaml is not here. Assumed: {assumed}."))
-    return _DEFAULTS
+    return _nested(_DEFAULTS)
 
 
 def _near(path: Path, *names: str) -> list[Path]:
