@@ -17,6 +17,7 @@ from harness.preflight.quantization import Quantization
 from harness.preflight.weights import read_tensors
 from harness.rules.benchmarks import Benchmark, all_benchmarks, load_benchmark
 from harness.rules.standing import bar
+from harness.runs.inputs import refuse_other_benchmarks_model
 from quantize import resources, texts
 from quantize.environment import find_quark
 from quantize.messages import Passage
@@ -127,16 +128,10 @@ def _shape_of(source: Checkpoint) -> resources.Shape:
 
 
 def _benchmark_for(source: Checkpoint, named: Benchmark | None) -> Benchmark:
-    """A model that is no benchmark's may stand in for any."""
-    owners = [
-        each for each in (named, *all_benchmarks()) if each and each.run and source.has_shape_of(each.run.model.shape)
-    ]
-    if named and owners and owners[0] is not named:
-        raise InputError(
-            f"{source.name} is the model of {owners[0].name}, not of {named.name}. Give another --model, or "
-            f"--benchmark {owners[0].name}."
-        )
-    return named or next(iter(owners), load_benchmark())
+    owners = (each for each in all_benchmarks() if each.run and source.has_shape_of(each.run.model.shape))
+    benchmark = named or next(owners, load_benchmark())
+    refuse_other_benchmarks_model(source, benchmark)
+    return benchmark
 
 
 def _default_dataset(benchmark: Benchmark, must_be_official: bool) -> Dataset:

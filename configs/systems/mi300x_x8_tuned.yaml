@@ -2,7 +2,7 @@ format_version: 1
 extends: mi300x_x8
 description: >-
   mi300x_x8 with the portable parts of tokenrig's plugin. It has not yet run on an AMD GPU: `tokenrig bench kernels` checks
-  each kernel on yours, and prints the plugin section to use.
+  each kernel on yours, and with --out writes a system with those that won.
 engine:
   options:
     block_size: null
@@ -10,6 +10,7 @@ engine:
   plugin:
     attention: true
     fusion: true
+    last_layer: sampled
     # With no matmul table, every GEMM is hipBLASLt's. The Triton one is written for Hopper.
     schedule: {}
 tune:

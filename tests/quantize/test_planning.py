@@ -56,7 +56,7 @@ def test_a_benchmarks_model_is_never_calibrated_on_the_sample_by_default(tmp_pat
 
 
 def test_another_benchmarks_model_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"not of llama3.1-405b. .* --benchmark llama3.1-8b"):
+    with pytest.raises(InputError, match=r"the benchmark is llama3.1-405b. .* --benchmark llama3.1-8b"):
         prepare(model_of("llama3.1-8b", tmp_path / "model"), benchmark="llama3.1-405b")
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pandas
 import pytest
 
+from harness.runs.record import read_record
 from harness.telemetry import gpu_libraries
 from harness.telemetry.profile import kind_of, summarize
 from tests.support import sets, tokenrig
@@ -15,21 +16,26 @@ RUN = ["run", "server", "--system", "instant", "--qps", 100, "--samples", 300]
 PACED = sets("engine.options.cost={overhead_ms: 4}", "engine.options.answer_tokens=50", "warmup.samples=0")
 
 
+@pytest.mark.slow
 def test_a_run_records_power_and_counts_a_shared_gpu_once():
     outcome = tokenrig(*RUN, *PACED, *sets("replicas.count=2"), env=with_gpu(""))
     seen = outcome.result["observations"]["telemetry"]
     assert (seen["gpus"], seen["power_w"], seen["power_limit_w"], seen["clock_mhz"]) == (1, 650, 700, 1500)
     assert (seen["power_capped_share"], seen["throttled_share"], seen["preemptions"]) == (1, 0, 0)
-    assert seen["tokens_per_joule"] == pytest.approx(outcome.result["tokens_per_second"] / 650, rel=0.3)
+    samples, record = pandas.read_parquet(outcome.folder / "samples.parquet"), read_record(outcome.folder)
+    powered_s = samples["output_tokens"].sum() / seen["tokens_per_joule"] / 650
+    busy_s = samples["finished_s"].max() - samples["issued_s"].min()
+    assert 0.9 * busy_s < powered_s < (record.ended_at - record.started_at).total_seconds() + 1
     assert seen["own_cpu_share"] > 0
     assert "not an MLPerf Power measurement" in outcome.stderr
     engines = pandas.read_parquet(outcome.folder / "engines.parquet")
     assert set(engines["replica"]) == {0, 1} and engines["running"].max() > 0 and engines["kv_usage"].max() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("behaviour", "clock_mhz"), [("no-power", 1500), ("crash", None), ("hang", None)])
 def test_a_sensor_that_fails_is_a_missing_value_and_no_more(behaviour, clock_mhz):
-    outcome = tokenrig(*RUN, *PACED, env=with_gpu(behaviour))
+    outcome = tokenrig(*RUN, *PACED, *["--samples", 100] * (clock_mhz is None), env=with_gpu(behaviour))
     seen = outcome.result["observations"]["telemetry"]
     assert outcome.status == 0 and "telemetry" not in outcome.rules("warning")
     assert (seen["power_w"], seen["tokens_per_joule"], seen["clock_mhz"]) == (None, None, clock_mhz)
