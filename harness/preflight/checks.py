@@ -87,9 +87,10 @@ def gpus_for(engine: EngineSpec) -> list[gpus.Gpu]:
 
 
 def gpu_folders(engine: EngineSpec, groups: Sequence[Sequence[int]]) -> list[Path | None]:
-    """Of the replicas' GPUs; of all that are visible, for an engine that holds none itself."""
+    """Of the replicas' AMD GPUs, or all for an engine that holds none itself. No driver is asked, so none can hang."""
+    visible = gpus.visible_amd_gpus({**os.environ, **engine.env}, host_root())
     used = {device for group in groups for device in group} if uses_gpus(engine) else None
-    return [gpu.folder for index, gpu in enumerate(gpus_for(engine)) if not used or index in used]
+    return [gpu.folder for index, gpu in enumerate(visible) if not used or index in used]
 
 
 @cache

@@ -29,12 +29,16 @@ class Gpu:
 
 def visible_gpus(env: Mapping[str, str], root: Path) -> list[Gpu]:
     """Numbered as the engine will number them."""
-    if amd := _amd_gpus(root):
-        amd = _chosen(amd, env.get("ROCR_VISIBLE_DEVICES"))
-        # To the HIP runtime and to PyTorch, an empty variable hides every GPU.
-        return _chosen(amd, env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES")))
+    if _amd_gpus(root):
+        return visible_amd_gpus(env, root)
     listed = env.get("CUDA_VISIBLE_DEVICES")
     return _chosen(_nvidia_gpus(re.findall(r"MIG-[^,\s]+", listed or "")), listed)
+
+
+def visible_amd_gpus(env: Mapping[str, str], root: Path) -> list[Gpu]:
+    """To the HIP runtime and to PyTorch, an empty variable hides every GPU."""
+    gpus = _chosen(_amd_gpus(root), env.get("ROCR_VISIBLE_DEVICES"))
+    return _chosen(gpus, env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES")))
 
 
 def check_gpus(
