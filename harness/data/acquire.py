@@ -7,7 +7,7 @@ from harness.base.errors import InputError
 from harness.base.folders import format_bytes
 from harness.base.progress import ProgressView
 from harness.data import openorca
-from harness.data.conversion import Stored, calibration_rows, holds, store
+from harness.data.conversion import Stored, calibration_rows, holds, set_aside, store
 from harness.data.dataset import official_files, read_dataset, stored_name
 from harness.data.download import download
 from harness.data.rebuild import rebuild
@@ -22,13 +22,14 @@ def fetch_official(
     for name, file in official_files(benchmark).items():
         if calibration_only and name != "calibration":
             continue
-        path, url = folder / stored_name(name, benchmark), file.url if mirror is None else mirror
-        if not holds(name, benchmark, path):
-            path = folder / file.file_name
+        is_right, url = partial(holds, name, benchmark), file.url if mirror is None else mirror
+        if not is_right(path := folder / stored_name(name, benchmark)) and not is_right(
+            path := folder / file.file_name
+        ):
             if url is None:
                 raise InputError(f"{benchmark.name} names no address for {path.name}. Give --url, or --dataset FILE.")
+            set_aside(path)
             with view.activity(f"Downloading {path.name}"):
-                is_right = partial(holds, name, benchmark)
                 download(f"{url.rstrip('/')}/{path.name}", path, is_right, lambda n: view.tick(f", {format_bytes(n)}"))
         files.append(store(read_dataset(str(path), benchmark), benchmark, folder))
     return files

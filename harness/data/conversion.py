@@ -1,6 +1,8 @@
 """Tell whether a dataset is MLPerf's, and store it as Parquet under a name that says which."""
 
+import hashlib
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +30,8 @@ def identify(
     """Which official set it is, if any, and how that is known."""
     files, official = official_files(benchmark), benchmark.runner.dataset
     for name, file in files.items():
-        if dataset.content_sha256 == file.content_sha256:
-            return name, "every prompt id and all text match MLCommons' file"
         if is_copy_of(dataset, file):
-            return name, "its source has the hash of MLCommons' file"
+            return name, "its source file, or its text and ids, have the official hash"
     if dataset.rows != official.evaluation.rows:
         is_as_long = official.calibration and dataset.rows == official.calibration.rows
         other = ", or differs from the calibration set" if is_as_long else ""
@@ -83,9 +83,7 @@ def store(
         path = folder / stored_name(official, benchmark)
         if holds(official, benchmark, path):
             return Stored(path, dataset.rows, official, evidence)
-        if path.exists():
-            spare = (path.with_name(f"{path.name}.replaced-{number}") for number in range(1, 1000))
-            path.rename(next(other for other in spare if not other.exists()))
+        set_aside(path)
         # Rows that were verified one by one stand for MLCommons' file from here on.
         if known := official_files(benchmark)[official].sha256:
             dataset = replace(dataset, source_sha256=known[0])
@@ -93,12 +91,19 @@ def store(
     return Stored(path, dataset.rows, official, evidence)
 
 
+def set_aside(path: Path) -> None:
+    if path.exists():
+        path.rename(next(spare for number in count(1) if not (spare := Path(f"{path}.replaced-{number}")).exists()))
+
+
 def holds(name: str, benchmark: Benchmark, path: Path) -> bool:
     """Whether the file is there, and has the official rows of that name."""
+    file = official_files(benchmark)[name]
     try:
-        return is_copy_of(read_dataset(str(path), benchmark), official_files(benchmark)[name])
+        return is_copy_of(read_dataset(str(path), benchmark), file)
     except InputError:
-        return False
+        # MLCommons' own file is kept even if it cannot be read here, and reading it again says why.
+        return path.is_file() and hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() in file.md5
 
 
 def finding_for(stored: Stored) -> Finding:

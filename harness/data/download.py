@@ -20,8 +20,6 @@ def download(url: str, path: Path, is_right: Callable[[Path], bool], on_bytes: C
     """`path` appears only once `is_right` has passed it."""
     if not url.lower().startswith(("http://", "https://")):
         raise InputError(f"{url} is not an http or https address. For a file on this machine, use --dataset FILE.")
-    if path.exists() and is_right(path):
-        return
     partial = path.with_name(f"{path.name}.partial")
     # If a resumed download is wrong, the older part may be to blame.
     for _ in range(2 if partial.exists() else 1):

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field, PositiveFloat
 
 from harness.base.files import read_yaml, shipped_file, shipped_names
-from harness.base.schema import Strict, validate
+from harness.base.schema import Strict, check_format_version, validate
 from harness.planning.shape import Dtype
 
 
@@ -32,7 +32,6 @@ _ARITHMETIC: dict[Dtype, _Rate] = {"fp8": "fp8_tflops", "mxfp4": "fp4_tflops"}
 class Gpu(Strict):
     """Rates are dense, and link rates are one GPU's in one direction. The bounds catch a slip of units."""
 
-    format_version: Literal[1] = 1
     name: str
     # How the driver's name for it ends.
     device_names: tuple[str, ...] = ()
@@ -74,7 +73,9 @@ def load_gpu(name: str) -> Gpu:
     path = Path(name).expanduser()
     if not (path.is_file() or "/" in name or path.suffix.lower() in (".yaml", ".yml", ".json")):
         path = shipped_file("gpus", name)
-    return validate(Gpu, {"name": path.stem, **read_yaml(path)}, path)
+    values = {"name": path.stem, **read_yaml(path)}
+    check_format_version(values.pop("format_version", 1), path)
+    return validate(Gpu, values, path)
 
 
 def gpu_called(device_name: str) -> Gpu | None:

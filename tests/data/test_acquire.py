@@ -1,4 +1,6 @@
+import contextlib
 import gzip
+import hashlib
 import io
 import json
 import os
@@ -12,9 +14,12 @@ from pathlib import Path
 import pandas
 import pytest
 
+from harness.base.console import make_console
 from harness.base.errors import Fault, InputError
+from harness.base.progress import ProgressView
 from harness.data import download as downloading
 from harness.data import openorca
+from harness.data.acquire import fetch_official
 from harness.data.conversion import calibration_rows, identify, store
 from harness.data.dataset import is_copy_of
 from harness.data.download import download
@@ -135,6 +140,19 @@ def test_a_copy_is_known_by_its_rows_and_nothing_is_overwritten(calibration_file
     assert (outcome.status, outcome.rules()) == (1, {"not-official"})
     stored = read_dataset(outcome.result["files"][0]["path"])
     assert (stored.references[7][-1], Path(stored.name).name[:7]) == ("!", "edited-")
+
+
+@pytest.mark.parametrize("content", [b'[{"input": "Rain fell.", "tok_input": [128000, 9]}]', b'[{"text": "?"}]'])
+def test_mlcommons_file_is_kept_even_if_unreadable_and_replaces_nobodys(server, content):
+    values = load_benchmark("llama3.1-8b").model_dump()
+    values["run"]["dataset"]["calibration"]["md5"] = [hashlib.md5(content).hexdigest()]
+    server.body, path = content, Path("cnn_dailymail_calibration.json")
+    path.write_text("mine")
+    with pytest.raises(InputError, match="has no prompts") if b"?" in content else contextlib.nullcontext():
+        view = ProgressView(make_console(stderr=True))
+        (stored,) = fetch_official(type(LLAMA2)(**values), server.url, Path(), view, calibration_only=True)
+        assert (stored.path.name, stored.official) == ("cnn_dailymail_calibration.parquet", "calibration")
+    assert (path.read_bytes(), Path(f"{path}.replaced-1").read_text()) == (content, "mine")
 
 
 def test_the_recipe_fits_the_real_rows(shared_data, calibration_file):

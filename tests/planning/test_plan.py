@@ -246,7 +246,7 @@ def test_a_datasheet_of_ones_own_is_used_and_a_slip_of_units_is_caught():
     assert plan(gpu="mine.yaml").chosen.kv_tokens > 2 * plan(gpu="h200").chosen.kv_tokens
     for slip in ({"memory_mib": 141}, {"memory_tb_s": 4800}, {"format_version": 2}, {"fp8_tflop": 1}):
         Path("mine.yaml").write_text(yaml.safe_dump(sheet | slip))
-        with pytest.raises(InputError, match=f"mine.yaml: .*{next(iter(slip))}"):
+        with pytest.raises(InputError, match=f"mine.yaml.*{next(iter(slip))}"):
             load_gpu("mine.yaml")
 
 
