@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.base.errors import InputError, first_line
-from harness.base.files import MAX_JSON_BYTES, read_bytes, read_yaml, shipped_file
-from harness.base.files import read_json_object as read_json_object
+from harness.base.files import MAX_JSON_BYTES, read_bytes, read_json_object, read_yaml, shipped_file
 from harness.data.manifest import MANIFEST_FILE
 from harness.rules.benchmarks import Benchmark
 

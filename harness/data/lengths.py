@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from harness.base.errors import InputError
 from harness.base.files import read_text
 from harness.data.tables import read_csv
-from harness.rules.benchmarks import Benchmark, load_benchmark
+from harness.rules.benchmarks import Benchmark
 
 _MAX_TABLE_BYTES = 64 << 20
 _MAX_TOKENS = 1_000_000
@@ -40,10 +40,6 @@ def draw_lengths(benchmark: Benchmark, rows: int) -> LengthTable:
     shares = zip(lengths.answer_tokens, np.array_split(order, len(lengths.answer_tokens)), strict=True)
     answers = np.concatenate([rng.permutation(spread(tokens, len(share))) for tokens, share in shares])
     return LengthTable(spread(lengths.prompt_tokens, rows)[order], answers[order])
-
-
-def openorca_lengths(rows: int) -> LengthTable:  # SHIM
-    return draw_lengths(load_benchmark(), rows)
 
 
 def read_lengths(path: Path) -> LengthTable:
