@@ -20,7 +20,6 @@ from harness.data.tables import MAX_DATASET_BYTES
 from harness.data.token_rows import TokenRows
 from harness.rules.benchmarks import Benchmark, Columns, DataFile, OfficialDataset, all_benchmarks
 
-CALIBRATION_SHA256 = "8d3333d7d2e84ad6f74efa1e954281160827d7833709f510baab7e2193a8dc4a"  # SHIM
 DATA_FOLDER = Path("data")
 # Parquet metadata by which a converted copy keeps the identity of its source, while its rows are unchanged.
 METADATA_KEYS = {name: f"tokenrig.{name}".encode() for name in ("source_sha256", "source_md5", "content_sha256")}

@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict
 
 from harness.base.files import write_text
 from harness.base.schema import read_versioned
-from harness.data.dataset import CALIBRATION_SHA256
 
 MANIFEST_FILE = "tokenrig_manifest.json"
 MANIFEST_FORMAT_VERSION = 1
@@ -39,11 +38,6 @@ class Calibration(_Stored):
     max_length: int
     tokens: int
 
-    @property
-    def is_official(self) -> bool:  # SHIM
-        """The closed division allows MLPerf's 1,000 calibration rows, or part of them, and nothing else."""
-        return self.source_sha256 == CALIBRATION_SHA256
-
 
 class QuickAudit(_Stored):
     """Against the source model. A perplexity is None where the model's output was not finite."""
@@ -66,7 +60,7 @@ class Manifest(_Stored):
     recipe: str
     # What was done to the weights, in a paragraph fit for a submission's calibration notes.
     method: str
-    # "fp8" or "int4"; None where the source's type is kept.
+    # "fp8", "int4" or "mxfp4"; None where the source's type is kept.
     weight_dtype: str
     activation_dtype: str | None
     kv_cache_dtype: str | None
