@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from harness.base.errors import InputError
-from harness.base.files import read_yaml, shipped_file, shipped_names
+from harness.base.files import parse_yaml, read_yaml, shipped_file, shipped_names
 from harness.base.schema import Strict, validate
 from harness.rules.rounds import LatencyLimits, Round, Scenario, load_round
 
@@ -54,6 +54,14 @@ class ReferenceModel(Strict):
     shape: str
     # What else of its config.json a rehearsal needs.
     config: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @field_validator("config")
+    @classmethod
+    def _unquote(cls, value: Any) -> Any:
+        """Read a quoted number as every typed key does."""
+        if isinstance(value, dict):
+            return {key: cls._unquote(item) for key, item in value.items()}
+        return parse_yaml(value, "config") if isinstance(value, str) and value[:1].isdigit() else value
 
 
 class Vocabulary(Strict):

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from harness.base.errors import InputError
-from harness.rules.benchmarks import all_benchmarks, benchmark_called, load_benchmark, load_rules
+from harness.rules.benchmarks import ReferenceModel, all_benchmarks, benchmark_called, load_benchmark, load_rules
 from harness.rules.rounds import all_rounds, load_round, round_with_seeds
 from tests.support import ROOT, logged_answers, tokenrig
 
@@ -78,6 +78,12 @@ def test_a_slip_in_a_benchmarks_file_is_named(change, message):
 def test_a_round_is_written_in_a_benchmarks_file_as_on_the_command_line():
     Path("haiku.yaml").write_text(yaml.safe_dump(HAIKU | {"rounds": {5.1: None, "V6.0": {"sample_count": 9}}}))
     assert [load_rules(name, "haiku.yaml").benchmark.sample_count for name in ("v5.1", None)] == [40, 9]
+
+
+def test_quoted_numbers_in_a_models_config_are_numbers():
+    config = {"rope_theta": "5e5", "rope_scaling": {"factor": "8.0", "rope_type": "llama3"}}
+    model = ReferenceModel(hub_name="", shape="", config=config)
+    assert model.config == {"rope_theta": 500_000, "rope_scaling": {"factor": 8, "rope_type": "llama3"}}
 
 
 def test_a_round_that_lacks_a_benchmark_or_a_scenario_says_so():
