@@ -91,6 +91,9 @@ class Ladder:
             return None
         estimate, count = self._estimate(), len(self._probes)
         stride = min(self._stride << max(count - (2 if low is None else 3), 0), _MAX_STRIDE)
+        # TPOT climbs ever faster, so past half its limit a second point nearby tells more than a distant failure.
+        if count == 1 and self.best and (self.best.tpot_p99_ms or 0) > self._tpot_limit_ms / 2:
+            stride //= 2
         if low is not None and self.is_closed:
             rung = low
         elif low is not None and low + 1 == high:

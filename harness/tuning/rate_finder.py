@@ -22,6 +22,7 @@ _OPENINGS = {"server": (0.9, 8), "interactive": (0.75, 16)}
 _OFFLINE_BUDGET_SHARE = 0.25
 # A probe must end in time for its ruling.
 _SPENDABLE = 0.9
+_SETTLING_SHARE = 0.5
 _MARGIN_SIGMAS, _MAX_MARGIN = 5.5, 0.1
 _LONGER_LOOK = 1.5
 _OUT_OF_TIME = "The budget ran out."
@@ -95,11 +96,13 @@ def climb(
     With `brief_probes`, there are at most so many, each as short as a probe can be whatever time is left.
     """
     looked_long: set[float] = set()
+    passes_s: list[float] = []
     for _ in range(brief_probes or MAX_PROBES):
         if ladder.is_closed and (best := ladder.best) and (best.complete or best.qps in looked_long or brief_probes):
             return
         step, left_s = ladder.next_step(), deadline_s - runner.now_s()
-        if step is None or left_s <= 0:
+        # A probe would not settle in much less time than the quickest pass took.
+        if step is None or left_s <= _SETTLING_SHARE * min(passes_s, default=0):
             return
         share = LEAST_SHARE if brief_probes else step.least_share
         cut_s = math.inf if brief_probes else _SPENDABLE * left_s / max(step.probes_left - 1, 1)
@@ -111,6 +114,8 @@ def climb(
         probe = _probe(runner, step.qps, referee, deadline_s)
         ladder.note(probe)
         report(probe)
+        if probe.passed:
+            passes_s.append(probe.duration_s / runner.time_scale)
         if share == 1:
             looked_long.add(probe.qps)
         if ladder.best is None and is_hopeless(probe, runner):
