@@ -16,7 +16,8 @@ _MAX_SECONDS = 86_400
 
 
 def collectives(
-    model: Shape = "llama2-70b",
+    model: Shape = None,
+    benchmark: options.Benchmark = None,
     ranks: Annotated[int | None, typer.Option(min=1, help="On each host. By default one a GPU, or 2 on CPUs.")] = None,
     tokens: Annotated[
         list[int] | None, typer.Option(min=1, help="The tokens in a step, which set a message's size. Repeatable.")
@@ -34,11 +35,13 @@ def collectives(
     from harness.base.progress import ProgressView
     from harness.collectives.bench import bench_collectives, find_rendezvous, plan_workload
     from harness.collectives.display import print_collectives
+    from harness.rules.benchmarks import load_rules
     from harness.runs.folder import claim_folder
 
     for name, value in [("--seconds", seconds), ("--timeout", timeout)]:
         if not 0 < value <= _MAX_SECONDS:
             raise InputError(f"{name} is {value:g}; it must be above 0 and at most {_MAX_SECONDS:,}.")
+    model = model or load_rules(None, benchmark).benchmark.runner.model.shape
     store = find_rendezvous(hosts, host_rank, rendezvous)
     workload = plan_workload(model, ranks, hosts, tokens or (), seconds, cpu=cpu)
     folder = claim_folder(out, "collectives")

@@ -193,10 +193,10 @@ class _Launcher:
             deaths = {rank: cause for rank, child in children.items() if (cause := child.cause_of_death())}
             finished = [path for rank in deaths if (path := scratch / str(rank)).exists()]
             if finished:
-                outcome = msgspec.json.decode(finished[0].read_bytes(), type=Outcome)
-                if outcome.bad_input is not None:
-                    raise InputError(outcome.bad_input)
-                return outcome.results
+                outcome: Outcome = msgspec.json.decode(finished[0].read_bytes(), type=Outcome)
+                if isinstance(outcome, str):
+                    raise InputError(outcome)
+                return outcome
             if deaths:
                 # The others fail because their peer is gone, so one that was killed is the likelier cause.
                 rank = min(deaths, key=lambda rank: "was killed" not in deaths[rank])

@@ -1,6 +1,6 @@
 """Each collective as a call to time, with inputs that show whether it moved the right data."""
 
-import importlib
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from harness.collectives.algorithms import Communicator
+from harness.collectives.algorithms import Algorithm
 
 DTYPE = torch.float16
 # A prime, so that a shifted chunk shows. With it, all sums stay under 2,048 and so are exact in 16 bits.
@@ -48,9 +48,9 @@ class Reducer:
     reduce: Callable[[Any], Any]
 
 
-def reducer(group: Group, communicator: Communicator | None) -> Reducer | None:
+def reducer(group: Group, algorithm: Algorithm) -> Reducer | None:
     """None where vLLM declines these ranks."""
-    if communicator is None:
+    if algorithm.communicator is None:
 
         def in_place(tensor: Any) -> Any:
             dist.all_reduce(tensor, group=group.data)
@@ -59,8 +59,8 @@ def reducer(group: Group, communicator: Communicator | None) -> Reducer | None:
         return Reducer(lambda _: True, in_place)
     if group.across_hosts:
         return None
-    made = getattr(importlib.import_module(communicator.module), communicator.class_name)(group.control, group.device)
-    return None if made.disabled else Reducer(getattr(made, communicator.accepts), getattr(made, communicator.reduces))
+    made = pkgutil.resolve_name(algorithm.communicator)(group.control, group.device)
+    return None if made.disabled else Reducer(getattr(made, algorithm.accepts), getattr(made, algorithm.reduces))
 
 
 def all_reduce(group: Group, elements: int, algorithm: Reducer) -> Case | None:

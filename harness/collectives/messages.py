@@ -55,8 +55,5 @@ class RankResult(msgspec.Struct, kw_only=True):
     remote_link_gb_s: float | None = None
 
 
-class Outcome(msgspec.Struct):
-    """Of every rank on every host, unless the hosts turn out to disagree or cannot meet."""
-
-    results: list[RankResult] = []
-    bad_input: str | None = None
+# Of every rank on every host; or else why the hosts disagree or cannot meet.
+Outcome = list[RankResult] | str

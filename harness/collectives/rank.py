@@ -85,7 +85,7 @@ def run(spec: RankSpec) -> list[RankResult]:
     reducers = []  # kept, since vLLM's communicators free shared buffers when they go
     for group in groups:
         dist.barrier(group.control)
-        reducers.append(reducer := cases.reducer(group, ALGORITHMS[spec.algorithm].communicator))
+        reducers.append(reducer := cases.reducer(group, ALGORITHMS[spec.algorithm]))
         if reducer is not None:
             result.timings += measure.time_collectives(group, workload, reducer, spec.everything)
     if spec.everything:
@@ -104,9 +104,9 @@ def run(spec: RankSpec) -> list[RankResult]:
 def main() -> None:
     spec = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=RankSpec)
     try:
-        outcome = Outcome(run(spec))
+        outcome: Outcome = run(spec)
     except InputError as error:
-        outcome = Outcome(bad_input=str(error))
+        outcome = str(error)
     with replacing(Path(spec.result_path)) as partial:
         partial.write_bytes(msgspec.json.encode(outcome))
     os._exit(0)  # tearing groups down can wait for a rank that has gone

@@ -4,8 +4,9 @@ A replica binds one ROUTER socket. The supervisor and each test's LoadGen proces
 carries the number of its test, so that a straggler from one never reaches the next.
 """
 
+import hmac
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 import msgspec
@@ -15,7 +16,6 @@ from harness.base.causes import explain
 from harness.base.errors import Fault, InputError, TokenrigError, WriteFault
 from harness.base.findings import Finding
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event, Request
-from harness.replicas.authentication import admitting_only
 from harness.telemetry.profile import StepProfile
 from harness.telemetry.sensors import GpuReading
 
@@ -33,6 +33,10 @@ class Keys(msgspec.Struct, frozen=True):
 
     def __repr__(self) -> str:
         return "Keys(<redacted>)"
+
+    def callback(self, _domain: str, key: bytes) -> bool:
+        """How ZeroMQ's authenticator asks whether to admit a client."""
+        return hmac.compare_digest(key, self.peer)
 
 
 class Address(msgspec.Struct, frozen=True):
@@ -182,12 +186,15 @@ def connect(context: zmq.Context[Any], address: Address) -> Socket:
 def listening(context: zmq.Context[Any], address: Address) -> Iterator[Socket]:
     """A replica's socket. With keys it encrypts, and admits only the holder of the peer's secret key."""
     socket = open_socket(context, zmq.ROUTER)
-    with admitting_only(context, address.keys.peer) if address.keys else nullcontext():
+    with ExitStack() as stack:
         if address.keys is not None:
+            from zmq.auth.thread import ThreadAuthenticator
+
+            # Before binding: with no authenticator, CURVE encrypts for any client.
+            authenticator = ThreadAuthenticator(context)
+            authenticator.configure_curve_callback("*", address.keys)
+            authenticator.start()
+            stack.callback(authenticator.stop)
             socket.curve_secretkey, socket.curve_server = address.keys.secret, True
         socket.bind(address.endpoint)
         yield socket
-
-
-def is_readable(socket: Socket) -> bool:
-    return bool(socket.poll(0))

@@ -15,7 +15,8 @@ from harness.base.findings import Finding
 from harness.base.folders import scratch_folder
 from harness.config.settings import TimeoutSettings
 from harness.engines.protocol import EngineInfo, Request
-from harness.replicas import local, messages, ray_launcher
+from harness.replicas import messages, ray_launcher
+from harness.replicas.local import LocalReplica
 from harness.replicas.messages import Address, Heartbeat, ReplicaSpec, Socket
 from harness.telemetry.profile import StepProfile
 
@@ -32,7 +33,7 @@ class ReplicaPool:
         self.specs = list(specs)
         self.timeouts = timeouts
         self.infos: list[EngineInfo] = []
-        self.replicas: list[local.Replica] = []
+        self.replicas: list[LocalReplica | ray_launcher.RayReplica] = []
         # What the engines noticed in the last test, once for each rule.
         self.findings: list[Finding] = []
         self.context = zmq.Context()
@@ -54,23 +55,23 @@ class ReplicaPool:
         """Launch the replicas and wait for their engines, calling `tick` a few times a second."""
         log_paths = [log_folder / f"replica_{index}.log" for index in range(len(self.specs))]
         if self.specs[0].cluster is None:
-            local.launch(self.specs, log_paths, self.socket_folder, self.replicas)
+            for index, spec in enumerate(self.specs):
+                address = Address(f"ipc://{self.socket_folder}/replica-{index}")
+                self.replicas.append(LocalReplica(spec, address, log_paths[index]))
         else:
-            self.replicas = ray_launcher.launch(
+            self.replicas += ray_launcher.launch(
                 self.specs, log_paths, self.socket_folder, self.context, self.timeouts, tick
             )
         for address in self.addresses:
             self._sockets.append(messages.connect(self.context, address))
             self.poller.register(self._sockets[-1], zmq.POLLIN)
-        hellos = [messages.Hello()] * len(self.specs)
-        self.infos = [ready.info for ready in self._ask(hellos, messages.Ready, "loading", "startup_s", tick)]
+        self.infos = [ready.info for ready in self._ask(messages.Hello(), messages.Ready, "loading", "startup_s", tick)]
 
     def warm_up(self, requests: list[Request], tick: Callable[[], None]) -> float:
         """Run the same requests on every replica, and return their combined samples a second."""
-        commands = [messages.WarmUp(requests)] * len(self.specs)
         # The first steps may compile, which can take as long as loading does.
         patience = "stall_s" if any(self._progress) else "startup_s"
-        replies = self._ask(commands, messages.Warmed, "warming up", patience, tick)
+        replies = self._ask(messages.WarmUp(requests), messages.Warmed, "warming up", patience, tick)
         return sum(reply.samples_per_second for reply in replies)
 
     def next_test(self) -> int:
@@ -79,18 +80,15 @@ class ReplicaPool:
 
     def drop(self) -> None:
         """Have every replica abandon the current test, and wait until each has."""
-        commands = [messages.Drop(self._tests)] * len(self.specs)
-        replies = self._ask(commands, messages.Dropped, "dropping its work", "stall_s", lambda: None)
+        replies = self._ask(messages.Drop(self._tests), messages.Dropped, "dropping its work")
         self.findings = list({finding.rule: finding for reply in replies for finding in reply.findings}.values())
 
     def start_profile(self) -> None:
-        for socket in self._sockets:
-            socket.send(messages.encode(messages.StartProfile()))
+        self._tell(messages.StartProfile())
 
     def profile(self) -> StepProfile | None:
         """The first replica's. All are profiled, so that the test slows them alike."""
-        commands = [messages.SendProfile()] * len(self.specs)
-        return self._ask(commands, messages.Profiled, "summing its profile", "stall_s", lambda: None)[0].profile
+        return self._ask(messages.SendProfile(), messages.Profiled, "summing its profile")[0].profile
 
     def receive(self) -> list[tuple[int, messages.Reply]]:
         """Wait briefly on `poller`, and return what the replicas have said. Raises if one has failed or died."""
@@ -123,8 +121,7 @@ class ReplicaPool:
     def close(self, *, gently: bool) -> None:
         try:
             if gently:
-                for socket in self._sockets:
-                    socket.send(messages.encode(messages.Stop()))
+                self._tell(messages.Stop())
             deadline_s = time.monotonic() + (_STOP_GRACE_S if gently else 0)
             for replica in self.replicas:
                 replica.stop(max(0, deadline_s - time.monotonic()))
@@ -136,28 +133,31 @@ class ReplicaPool:
         host = self.replicas[index].host
         return f"Replica {index} on {host}" if host else f"Replica {index}"
 
+    def _tell(self, command: messages.Command) -> None:
+        for socket in self._sockets:
+            socket.send(messages.encode(command))
+
     def _ask(
         self,
-        commands: Sequence[messages.Command],
+        command: messages.Command,
         wanted: type[AnyReply],
         doing: str,
-        timeout: str,
-        tick: Callable[[], None],
+        timeout: str = "stall_s",
+        tick: Callable[[], None] = lambda: None,
     ) -> list[AnyReply]:
-        for socket, command in zip(self._sockets, commands, strict=True):
-            socket.send(messages.encode(command))
+        self._tell(command)
         self.reset_stall_clocks()
         answers: dict[int, AnyReply] = {}
-        while len(answers) < len(commands):
+        while len(answers) < len(self.specs):
             answers.update((index, reply) for index, reply in self.receive() if isinstance(reply, wanted))
-            self.check_stalls([index not in answers for index in range(len(commands))], doing, timeout)
+            self.check_stalls([index not in answers for index in range(len(self.specs))], doing, timeout)
             tick()
-        return [answers[index] for index in range(len(commands))]
+        return [answers[index] for index in range(len(self.specs))]
 
     def _drain(self) -> list[tuple[int, messages.Reply]]:
         replies: list[tuple[int, messages.Reply]] = []
         for index, socket in enumerate(self._sockets):
-            while messages.is_readable(socket):
+            while socket.poll(0):
                 reply = messages.decode_reply(socket.recv())
                 if isinstance(reply, messages.Failed):
                     log_path = self.replicas[index].log_path

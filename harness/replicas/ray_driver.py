@@ -19,7 +19,7 @@ from harness.base.errors import Fault, InputError, first_line, last_line
 from harness.engines.registry import engine_kind
 from harness.replicas import messages
 from harness.replicas.ray_host import ReplicaHost, identity
-from harness.replicas.ray_messages import DriverSpec, Ended, Started
+from harness.replicas.ray_launcher import DriverSpec, Ended, Started
 
 _POLL_S = 0.25
 _CONNECT_S = 10
@@ -92,13 +92,13 @@ def start(launch: DriverSpec, actors: list[_Actor], report: Callable[[object], N
         try:
             result, actor.call = ray.get(actor.call), None
         except ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), InputError):
+                raise InputError(f"Host {actor.host}: {cause}") from None
             traceback.print_exc()
             raise Fault(
                 f"Replica {index} could not start on {actor.host}: {last_line(str(error))} "
                 "Each host needs tokenrig in the environment that runs Ray."
             ) from None
-        if isinstance(result, str):
-            raise InputError(f"Host {actor.host}: {result}")
         report(Started(index, actor.host, *result))
 
 

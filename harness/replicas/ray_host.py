@@ -42,25 +42,22 @@ def interface_address(name: str) -> str:
 class ReplicaHost:
     def start(
         self, encoded_spec: bytes, node_ip: str, client_key: bytes, expected: dict[str, str]
-    ) -> tuple[str, bytes] | str:
-        """The endpoint and the public key, or what is wrong with this host. The secret key never leaves it."""
+    ) -> tuple[str, bytes]:
+        """The endpoint and the public key. The secret key never leaves this host."""
         set_library_defaults()
         # Ray hides other actors' GPUs only if RAY_EXPERIMENTAL_NOSET_* is unset, and many ROCm images set it.
         if gpus := sorted(map(str, ray.get_gpu_ids())):
             os.environ.update(showing(gpus))
         spec = msgspec.msgpack.decode(encoded_spec, type=ReplicaSpec)
         public_key, secret_key = zmq.curve_keypair()
-        try:
-            for name, value in identity(spec).items():
-                if value != expected.get(name):
-                    raise InputError(f"its {name} is {value:.16}, and the supervisor's is {expected.get(name)!s:.16}.")
-            endpoint = self._reserve_port(spec, node_ip)
-            # The file has no name, so nothing is left on the host however this process ends.
-            self._log = tempfile.TemporaryFile()  # noqa: SIM115
-            address = Address(endpoint, Keys(public_key, secret_key, client_key))
-            self._replica = LocalReplica(spec, address, Path(f"/proc/self/fd/{self._log.fileno()}"))
-        except InputError as error:
-            return str(error)
+        for name, value in identity(spec).items():
+            if value != expected.get(name):
+                raise InputError(f"its {name} is {value:.16}, and the supervisor's is {expected.get(name)!s:.16}.")
+        endpoint = self._reserve_port(spec, node_ip)
+        # The file has no name, so nothing is left on the host however this process ends.
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        address = Address(endpoint, Keys(public_key, secret_key, client_key))
+        self._replica = LocalReplica(spec, address, Path(f"/proc/self/fd/{self._log.fileno()}"))
         return endpoint, public_key
 
     def poll(self, kept_at: str) -> tuple[bytes, str | None]:

@@ -9,19 +9,42 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import zmq
 
 from harness.base.errors import Fault
 from harness.config.settings import TimeoutSettings
 from harness.replicas import messages
 from harness.replicas.child import Child
-from harness.replicas.local import Replica
 from harness.replicas.messages import Address, Keys, ReplicaSpec
-from harness.replicas.ray_messages import DriverSpec, Ended, Started, decode_report
 
 _POLL_MS = 100
 # Long enough for the driver to fetch the end of each log.
 _LAST_LINES_S = 1
+
+
+class DriverSpec(msgspec.Struct, kw_only=True):
+    specs: list[ReplicaSpec]
+    log_paths: list[str]
+    supervisor: Address
+    # The public half of the only key that replicas accept.
+    client_key: bytes
+    host_timeout_s: float
+
+
+class Started(msgspec.Struct, tag=True):
+    replica: int
+    host: str
+    endpoint: str
+    server_key: bytes
+
+
+class Ended(msgspec.Struct, tag=True):
+    replica: int
+    cause: str
+
+
+_decode_report = msgspec.msgpack.Decoder(Started | Ended | messages.Failed).decode
 
 
 class _Driver:
@@ -32,12 +55,11 @@ class _Driver:
         self._socket.bind(spec.supervisor.endpoint)
         self._replicas = len(spec.specs)
         self.process = Child("harness.replicas.ray_driver", messages.encode(spec), log_path)
-        self._stopped = False
 
     def listen(self, wait_ms: int = 0) -> None:
         death = self.process.cause_of_death()
         while self._socket.poll(_POLL_MS if death else wait_ms):
-            match report := decode_report(self._socket.recv()):
+            match report := _decode_report(self._socket.recv()):
                 case Started():
                     self.started[report.replica] = report
                 case Ended():
@@ -47,15 +69,9 @@ class _Driver:
         if death is not None and len(self.ended) < self._replicas:
             raise Fault(f"The connection to the Ray cluster was lost: its driver {death}")
 
-    def stop(self, grace_s: float) -> None:
-        if self._stopped:
-            return
-        self._stopped = True
-        self.process.stop(max(grace_s, _LAST_LINES_S) if self.started else 0)
-
 
 @dataclass
-class _RayReplica:
+class RayReplica:
     address: Address
     log_path: Path
     host: str | None
@@ -67,7 +83,7 @@ class _RayReplica:
         return self.driver.ended.get(self.index)
 
     def stop(self, grace_s: float = 0) -> None:
-        self.driver.stop(grace_s)
+        self.driver.process.stop(max(grace_s, _LAST_LINES_S))
 
 
 def launch(
@@ -77,7 +93,7 @@ def launch(
     context: zmq.Context[messages.Socket],
     timeouts: TimeoutSettings,
     tick: Callable[[], None],
-) -> list[Replica]:
+) -> list[RayReplica]:
     """Returns once every replica's process has started. The client's secret key never leaves this host."""
     public_key, secret_key = zmq.curve_keypair()
     spec = DriverSpec(
@@ -99,10 +115,10 @@ def launch(
                     f"is {driver.process.log_path}. If it is only slow, raise timeouts.startup_s."
                 )
     except BaseException:
-        driver.stop(0)
+        driver.process.stop(_LAST_LINES_S if driver.started else 0)
         raise
-    replicas: list[Replica] = []
+    replicas: list[RayReplica] = []
     for index, started in sorted(driver.started.items()):
         address = Address(started.endpoint, Keys(public_key, secret_key, started.server_key))
-        replicas.append(_RayReplica(address, log_paths[index], started.host, index, driver))
+        replicas.append(RayReplica(address, log_paths[index], started.host, index, driver))
     return replicas

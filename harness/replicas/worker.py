@@ -23,11 +23,6 @@ HEARTBEAT_S = 0.25
 _LAST_WORDS_MS = 2000
 
 
-class WorkerSpec(msgspec.Struct):
-    spec: ReplicaSpec
-    address: Address
-
-
 class Worker:
     def __init__(self, spec: ReplicaSpec, socket: Socket) -> None:
         self._spec = spec
@@ -75,7 +70,7 @@ class Worker:
 
     def _obey(self, engine: Engine) -> bool:
         """Carry out the commands that have arrived, waiting for one only when idle. False means stop."""
-        while not self._ledger or messages.is_readable(self._socket):
+        while not self._ledger or self._socket.poll(0):
             sender, data = self._socket.recv_multipart()
             match messages.decode_command(data):
                 case messages.Work(test, requests) if test == self._test:
@@ -142,10 +137,10 @@ class Worker:
 
 
 def main() -> None:
-    given = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=WorkerSpec)
+    spec, address = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=tuple[ReplicaSpec, Address])
     context = zmq.Context()
-    with messages.listening(context, given.address) as socket:
-        status = Worker(given.spec, socket).serve()
+    with messages.listening(context, address) as socket:
+        status = Worker(spec, socket).serve()
     socket.close(linger=_LAST_WORDS_MS)
     context.term()
     os._exit(status)  # an engine's threads would keep the interpreter from ending

@@ -74,7 +74,7 @@ def test_each_check_notices_a_collective_that_moves_nothing(monkeypatch):
     monkeypatch.setattr(cases, "dist", SimpleNamespace(**idle))
     group = cases.Group(None, None, rank=0, size=2, across_hosts=False, device=torch.device("cpu"))
     made = [
-        cases.all_reduce(group, 32, cases.reducer(group, None)),
+        cases.all_reduce(group, 32, cases.reducer(group, algorithms.ALGORITHMS["ring"])),
         cases.all_gather(group, 32),
         cases.all_to_all(group, 32),
     ]
@@ -158,12 +158,13 @@ def test_what_a_stack_lacks_is_named():
 @pytest.mark.parametrize("name", [name for name, each in algorithms.ALGORITHMS.items() if each.communicator])
 def test_vllms_communicators_have_the_methods_that_we_call(vllm_installed, name):
     """They cannot run without several GPUs, so their source is the only check."""
-    communicator = algorithms.ALGORITHMS[name].communicator
+    algorithm = algorithms.ALGORITHMS[name]
+    module_name, class_name = algorithm.communicator.split(":")
     site = Path(importlib.util.find_spec("vllm").origin).parents[1]
-    module = ast.parse((site / f"{communicator.module.replace('.', '/')}.py").read_text())
-    (class_,) = (node for node in module.body if getattr(node, "name", "") == communicator.class_name)
+    module = ast.parse((site / f"{module_name.replace('.', '/')}.py").read_text())
+    (class_,) = (node for node in module.body if getattr(node, "name", "") == class_name)
     methods = {node.name: node for node in class_.body if isinstance(node, ast.FunctionDef)}
-    assert {communicator.accepts, communicator.reduces} <= methods.keys()
+    assert {algorithm.accepts, algorithm.reduces} <= methods.keys()
     assert [argument.arg for argument in methods["__init__"].args.args[1:3]] == ["group", "device"]
 
 

@@ -59,7 +59,7 @@ def engine(request, demo_model, prompts, tmp_path_factory):
     ]
     with ExitStack() as stack:
         if request.param == "endpoint":
-            url = stack.enter_context(vllm_server(demo_model, root / "server.log"))
+            url = stack.enter_context(vllm_server(demo_model, root / "server"))
             assignments += ["engine.name=endpoint", f"engine.url={url}"]
         session = stack.enter_context(Session(RunView(make_console(stderr=True))))
         yield LoadedEngine(session, Choices(system, assignments=assignments), prompts, root)

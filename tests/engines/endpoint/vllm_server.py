@@ -1,41 +1,23 @@
-"""A real `vllm serve` on loopback, set up as the demo_vllm system is but with vLLM's own defaults for the rest."""
+"""A real vLLM server on loopback, from `tokenrig serve`, with the prefix cache on as vLLM has it by default."""
 
 import contextlib
-import http.client
-import os
-import signal
-import socket
+import json
 import subprocess
-import sys
+from itertools import takewhile
 
-from harness.config.layers import Choices, resolve
-from tests.support import need, wait_until
+from tests.support import COMMAND, need
 
 
 @contextlib.contextmanager
-def vllm_server(model, log_path):
+def vllm_server(model, folder):
     """Yields its URL."""
     need("vllm")
-    engine = resolve(Choices("demo_vllm"), "offline").engine
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", str(model), "--served-model-name=served"]
-    command += ["--host=127.0.0.1", f"--port={port}", "--max-model-len=2048"]
-    command += [f"--{name}" if value is True else f"--{name}={value}" for name, value in engine.options.items()]
-    with log_path.open("w") as log:
-        server = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | engine.env, process_group=0)
-
-    def is_up():
-        assert server.poll() is None, log_path.read_text()[-3000:]
-        with contextlib.suppress(OSError), contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as client:
-            client.request("GET", "/health")
-            return client.getresponse().status == 200
-
-    try:
-        wait_until(is_up, 500)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
+    command = [*COMMAND, "serve", "--model", model, "--port", "0", "--out", folder, "--json"]
+    with subprocess.Popen([*command, "--", "--enable-prefix-caching"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            ready = json.loads("".join(takewhile(lambda line: line != "}\n", server.stdout)) + "}")
+            assert "url" in ready, ready
+            yield ready["url"]
+        finally:
+            server.terminate()
+    assert server.returncode == 0
