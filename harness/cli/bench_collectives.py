@@ -10,13 +10,14 @@ from harness.base.errors import InputError
 from harness.base.findings import has_errors
 from harness.cli import options
 from harness.cli.output import finish
-from harness.cli.plan import Shape
 
 _MAX_SECONDS = 86_400
 
 
 def collectives(
-    model: Shape = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="A built-in model, a config.json, or a folder with one.")
+    ] = None,
     benchmark: options.Benchmark = None,
     ranks: Annotated[int | None, typer.Option(min=1, help="On each host. By default one a GPU, or 2 on CPUs.")] = None,
     tokens: Annotated[
