@@ -11,6 +11,7 @@ from pathlib import Path
 import harness
 from harness.base.causes import log_tail, logged_errors
 from harness.base.errors import WriteFault, last_line
+from harness.base.folders import free_bytes
 
 
 class Child:
@@ -66,6 +67,8 @@ class Child:
         how = f"exited with status {status}" if status >= 0 else f"was killed by {signal.Signals(-status).name}"
         if status == -signal.SIGKILL:
             how += " (the kernel does that when memory runs out)"
+        if free_bytes(self.log_path) == 0:
+            how += ", and its log's disk is full"
         ending = last_line(log_tail(self.log_path))
         told = f"{how}. Its log is {self.log_path}" + (f", which ends: {ending}" if ending else ".")
         return told + logged_errors(self.log_path, told)

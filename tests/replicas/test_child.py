@@ -26,3 +26,11 @@ def test_a_death_is_reported_with_the_logs_last_words_as_plain_text(tmp_path, wr
         assert child.cause_of_death().endswith(f"{log}{ending}")
     finally:
         child.stop()
+
+
+def test_a_death_on_a_full_disk_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.replicas.child.free_bytes", lambda _: 0)
+    child = Child("no_such_module", b"", tmp_path / "child.log")
+
+    assert "status 1, and its log's disk is full." in wait_until(child.cause_of_death)
+    child.stop()
