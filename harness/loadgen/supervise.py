@@ -24,6 +24,8 @@ from harness.telemetry.profile import StepProfile
 _BACKLOG_STEPS = 3
 # Time for LoadGen's process to start on a busy host, and to write its logs.
 _MIN_SILENCE_S = 30
+# And to prepare its queries: five times what that takes on a small host.
+_SILENCE_S_A_SAMPLE = 30e-6
 
 
 @dataclass
@@ -73,12 +75,13 @@ def run_test(
         rows=workload.rows.tobytes(),
         max_tokens=workload.max_tokens.tobytes(),
     )
+    silence_limit_s = max(pool.timeouts.stall_s, _MIN_SILENCE_S) + int(spec.sample_count * _SILENCE_S_A_SAMPLE)
     with messages.open_socket(pool.context, zmq.DEALER) as socket:
         socket.bind(address.endpoint)
         child = Child("harness.loadgen.process", messages.encode(config), folder / "loadgen.log")
         pool.poller.register(socket, zmq.POLLIN)
         try:
-            reason = _watch(pool, child, socket, trace, watch)
+            reason = _watch(pool, child, socket, trace, watch, silence_limit_s)
         finally:
             child.stop()
             pool.poller.unregister(socket)
@@ -87,10 +90,14 @@ def run_test(
 
 
 def _watch(
-    pool: ReplicaPool, child: Child, socket: messages.Socket, trace: Trace, watch: Callable[[Trace], str | None]
+    pool: ReplicaPool,
+    child: Child,
+    socket: messages.Socket,
+    trace: Trace,
+    watch: Callable[[Trace], str | None],
+    silence_limit_s: float,
 ) -> str | None:
     heard_s = time.monotonic()
-    silence_limit_s = max(pool.timeouts.stall_s, _MIN_SILENCE_S)
     pool.reset_stall_clocks()
     while True:
         replies = pool.receive()
