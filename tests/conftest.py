@@ -14,10 +14,14 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["TOKENRIG_HOST_ROOT"] = "/absent"
 
 
+# Each takes a minute or so. They go first, so that none is left to run alone at the end.
+LONGEST_FILES = ["test_contract", "test_end_to_end", "test_ray", "test_in_vllm", "test_without_gpu", "test_vllm"]
+
+
 def pytest_collection_modifyitems(items):
-    """Files with real engines go first, so that no long one is left to run alone at the end."""
+    places = {name: place for place, name in enumerate(LONGEST_FILES)}
     slow_files = {item.path for item in items if item.get_closest_marker("slow")}
-    items.sort(key=lambda item: item.path not in slow_files)
+    items.sort(key=lambda item: (places.get(item.path.stem, len(places)), item.path not in slow_files))
 
 
 @pytest.fixture
