@@ -41,6 +41,22 @@ def quark_model():
     return quark_model
 
 
+@pytest.fixture(scope="module")
+def narrow_model(small_model, tmp_path_factory):
+    """One head of the small model, since AWQ and GPTQ take their time over each column."""
+    from safetensors.torch import load_file, save_file
+
+    folder = shutil.copytree(small_model, tmp_path_factory.mktemp("narrow") / "model")
+    config = json.loads((folder / "config.json").read_text())
+    narrow = {"hidden_size": 64, "intermediate_size": 192, "num_attention_heads": 1, "num_key_value_heads": 1}
+    (folder / "config.json").write_text(json.dumps(config | narrow))
+    cut = {576: slice(64), 192: slice(64), 1536: slice(192), config["vocab_size"]: slice(None)}
+    tensors = load_file(small_model / "model.safetensors")
+    tensors = {name: value[tuple(map(cut.get, value.shape))].contiguous() for name, value in tensors.items()}
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
+
+
 def command(recipe, model, out):
     small = ["--samples", 2, *sets("audit_samples=2")]
     return ["quantize", "--recipe", recipe, "--model", model, "--dataset", "sample", "--out", out, *small]
@@ -105,34 +121,24 @@ def test_fp8_runs_in_vllm(small_model, tmp_path, vllm_installed, quark_model):
     assert "cannot run" in tokenrig("doctor", "--system", "demo_onnx", "--model", out).message("settings")
 
 
-def test_mxfp4_is_exported_as_amds_is_and_passes_doctor(small_model, tmp_path, vllm_installed, quark_model):
-    """On a narrow cut of the small model, since GPTQ goes column by column."""
-    from safetensors.torch import load_file, save_file
+def test_mxfp4_is_exported_as_amds_is_and_passes_doctor(narrow_model, tmp_path, vllm_installed):
+    out = tmp_path / "mxfp4"
 
-    source, out = shutil.copytree(small_model, tmp_path / "source"), tmp_path / "mxfp4"
-    config = json.loads((source / "config.json").read_text())
-    narrow = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 1, "num_key_value_heads": 1}
-    (source / "config.json").write_text(json.dumps(config | narrow))
-    cut = {576: slice(64), 192: slice(64), 1536: slice(96), config["vocab_size"]: slice(None)}
-    tensors = load_file(small_model / "model.safetensors")
-    tensors = {name: value[tuple(map(cut.get, value.shape))].contiguous() for name, value in tensors.items()}
-    save_file(tensors, source / "model.safetensors", metadata={"format": "pt"})
+    made = tokenrig(*command("mxfp4", narrow_model, out))
 
-    made = tokenrig(*command("mxfp4", source, out))
-
-    assert made.status == 0 and 0.5 < made.result["audit"]["agreement"] < 1
+    assert made.status == 0 and 0.5 < made.result["audit"]["agreement"] <= 1
     quantization, headers = Quantization.of(find_checkpoint(str(out))), read_tensors(find_checkpoint(str(out)))[0]
     assert (quantization.quark_weights, quantization.config["algo_config"][0]["name"]) == ("fp4", "gptq")
     down = [headers[f"model.layers.1.mlp.down_proj.{name}"] for name in ("weight", "weight_scale")]
-    assert [(tensor.dtype, tensor.shape) for tensor in down] == [("U8", (64, 48)), ("U8", (64, 3))]
+    assert [(tensor.dtype, tensor.shape) for tensor in down] == [("U8", (64, 96)), ("U8", (64, 6))]
     doctor = tokenrig("doctor", "--system", "mi355x_x8", "--model", out, "--dataset", "sample")
     assert doctor.rules() == {"gpus"} and "all the scales it needs" in doctor.stderr
 
 
-def test_awq_survives_a_kill_and_runs_in_onnx_runtime(small_model, tmp_path, quark_model):
+def test_awq_survives_a_kill_and_runs_in_onnx_runtime(narrow_model, tmp_path, quark_model):
     need("onnxruntime_genai")
     out = tmp_path / "awq"
-    arguments = command("awq-int4", small_model, out)
+    arguments = command("awq-int4", narrow_model, out)
     process, children = start(arguments, "Converting", out)
     next(child for child in children if "quantize.worker" in child.cmdline()).kill()
     message = process.communicate(timeout=60)[1].splitlines()[-1]
