@@ -24,7 +24,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/tokenrig/vllm-cpu
 cache+=/$version-$("$python" -c 'from importlib.metadata import version; print(version("torch"))')
 cache+=-$(cat "$here/kernels.mk" "$0" | cksum | cut -d' ' -f1)
 if [ ! -f "$cache/_C_AVX2.abi3.so" ]; then
-    echo "Compiling vLLM's CPU kernels (once; about 3 minutes on 2 cores)" >&2
+    echo "Compiling vLLM's CPU kernels (once; about a minute on 2 cores)" >&2
     work=$(mktemp -d)
     trap 'rm -rf "$work"' EXIT
     install 'setuptools>=78.1.1,<81' setuptools-scm setuptools-rust wheel jinja2 regex packaging
@@ -36,6 +36,9 @@ if [ ! -f "$cache/_C_AVX2.abi3.so" ]; then
     # and register the C++ sampling ops on x86 too.
     sed -i -e '/^  \/\/ Quantization$/{n;s/ || defined(__AVX2__)//}' \
         -e 's/^#if !defined(__x86_64__) && !defined(_M_X64)$/#if 1/' "$source/csrc/cpu/torch_bindings.cpp"
+    # Attention is compiled once for each head size, and these are Llama's and the tests'.
+    sed -i -e 's/^HEAD_DIMS_32 = .*/HEAD_DIMS_32 = [32, 64, 128]/' -e 's/^HEAD_DIMS_16 = .*/HEAD_DIMS_16 = []/' \
+        "$source/csrc/cpu/generate_cpu_attn_dispatch.py"
     (cd "$source/csrc/cpu" && "$python" generate_cpu_attn_dispatch.py > /dev/null)
     make --silent -C "$source" -f "$here/kernels.mk" PYTHON="$python" -j"$(nproc)"
     mkdir -p "$cache"
