@@ -29,7 +29,7 @@ class Workspace:
     def claimed(self, identity: str) -> Iterator[None]:
         """Keeps what an earlier attempt with the same identity finished, and clears what any other left."""
         with locked(self.folder / "lock", "quantize"):
-            self._remove("*.partial" if self._identity() == identity else "*")
+            self._remove(".*" if self._identity() == identity else "*")
             self.status.unlink(missing_ok=True)
             write_text(self.folder / "identity", identity)
             try:
@@ -39,7 +39,7 @@ class Workspace:
                     shutil.rmtree(self.folder, ignore_errors=True)
                 raise
             finally:
-                self._remove("*.partial")  # half an export may be tens of gigabytes
+                self._remove(".*")  # what is unfinished is hidden, and half an export may be tens of gigabytes
 
     def publish(self) -> None:
         try:

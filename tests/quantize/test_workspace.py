@@ -29,6 +29,7 @@ def test_two_processes_never_build_one_folder(workspace):
 def test_a_finished_export_is_kept_only_for_the_same_job(workspace):
     with pytest.raises(KeyboardInterrupt), workspace.claimed("job"):
         (workspace.checkpoint / "onnx" / ".cpu.1.partial").mkdir(parents=True)
+        (workspace.checkpoint / "onnx" / ".cpu.1.lock").touch()
         raise KeyboardInterrupt
 
     with workspace.claimed("job"):
