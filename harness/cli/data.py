@@ -32,9 +32,7 @@ def data(
     from harness.base.locks import locked
     from harness.base.progress import ProgressView
     from harness.data import acquire
-    from harness.data.conversion import finding_for
     from harness.data.dataset import DATA_FOLDER
-    from harness.data.rebuild import HUB_SOURCE
     from harness.rules.benchmarks import load_benchmark
 
     if sum([dataset is not None, url is not None or calibration_only, rebuild]) > 1:
@@ -47,12 +45,12 @@ def data(
     view = ProgressView(make_console(stderr=True))
     with locked(folder / ".lock", "data"):
         if rebuild and model is not None:
-            files = acquire.rebuild_from(HUB_SOURCE if source is None else source, chosen, model, samples, folder, view)
+            files = acquire.rebuild_from(source, chosen, model, samples, folder, view)
         elif dataset is not None:
             files = acquire.convert_copy(dataset, chosen, model, folder)
         else:
             files = acquire.fetch_official(chosen, url, folder, view, calibration_only=calibration_only)
-    findings = [finding_for(file) for file in files]
+    findings = [file.finding for file in files]
     if scorer_of(chosen).needs_punkt and not calibration_only and not sentences.punkt():
         if dataset is None and url is None:
             sentences.download_punkt()

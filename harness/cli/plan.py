@@ -14,12 +14,6 @@ from harness.cli.output import finish
 
 _MAX_GPUS = 1024
 _MAX_TOKENS = 10_000_000
-
-Shape = Annotated[
-    str, typer.Option("--model", metavar="NAME|FILE", help="A built-in model, a config.json, or a folder with one.")
-]
-
-
 Weights = Literal["fp16", "fp8", "int4", "mxfp4"]
 
 

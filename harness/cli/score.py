@@ -1,7 +1,7 @@
 """`tokenrig score`."""
 
-from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -68,7 +68,7 @@ def score(
     goal = target.value if target else rules.benchmark.targets[-1]
     result = score_run(run, rules, goal, baseline=base, examples=worst)
     saved, notes = save_score(result, run, out)
-    result = replace(result, findings=result.findings + notes)
+    result.findings.extend(notes)
     kind = run.record.kind if run.record else None
     details = {
         "passed": result.passed,
@@ -84,12 +84,8 @@ def score(
         "folder": run.log.parent.absolute(),
         "accuracy_file": saved and saved.absolute(),
     }
-    finish(
-        details,
-        lambda console: print_score(console, result, kind, saved, why=why),
-        as_json=as_json,
-        passed=result.passed,
-    )
+    show = partial(print_score, score=result, kind=kind, saved=saved, why=why)
+    finish(details, show, as_json=as_json, passed=result.passed)
 
 
 def _run_accuracy_test(

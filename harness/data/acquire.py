@@ -10,7 +10,7 @@ from harness.data import openorca
 from harness.data.conversion import Stored, calibration_rows, holds, set_aside, store
 from harness.data.dataset import official_files, read_dataset, stored_name
 from harness.data.download import download
-from harness.data.rebuild import rebuild
+from harness.data.rebuild import HUB_SOURCE, rebuild
 from harness.rules.benchmarks import Benchmark
 
 
@@ -45,11 +45,12 @@ def convert_copy(name: str, benchmark: Benchmark, model: str | None, folder: Pat
 
 
 def rebuild_from(
-    source: str, benchmark: Benchmark, model: str, rows: int | None, folder: Path, view: ProgressView
+    source: str | None, benchmark: Benchmark, model: str, rows: int | None, folder: Path, view: ProgressView
 ) -> list[Stored]:
     if not openorca.is_recipe_of(benchmark):
         raise InputError(f"Only OpenORCA can be rebuilt. For {benchmark.name}, download it, or give --dataset FILE.")
     tokenizer, rows = openorca.Llama2Tokenizer(model), rows or benchmark.runner.dataset.evaluation.rows
+    source = HUB_SOURCE if source is None else source
     with view.activity(f"Filtering {source}"):
         dataset = rebuild(source, tokenizer, rows, folder, view.tick)
     calibration = calibration_rows(dataset, benchmark)

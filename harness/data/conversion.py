@@ -23,6 +23,14 @@ class Stored:
     official: str | None
     evidence: str
 
+    @property
+    def finding(self) -> Finding:
+        if self.official is None:
+            message = f"{self.path} is not MLPerf's data, so it serves for trials only: {self.evidence}."
+            return Finding.error("not-official", message)
+        which = "calibration" if self.official == "calibration" else "evaluation"
+        return Finding.info("official", f"{self.path} is MLPerf's {which} set: {self.evidence}.")
+
 
 def identify(
     dataset: Dataset, benchmark: Benchmark, tokenizer: openorca.Llama2Tokenizer | None
@@ -104,14 +112,6 @@ def holds(name: str, benchmark: Benchmark, path: Path) -> bool:
     except InputError:
         # MLCommons' own file is kept even if it cannot be read here, and reading it again says why.
         return path.is_file() and hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() in file.md5
-
-
-def finding_for(stored: Stored) -> Finding:
-    if stored.official is None:
-        message = f"{stored.path} is not MLPerf's data, so it serves for trials only: {stored.evidence}."
-        return Finding.error("not-official", message)
-    which = "calibration" if stored.official == "calibration" else "evaluation"
-    return Finding.info("official", f"{stored.path} is MLPerf's {which} set: {stored.evidence}.")
 
 
 def _write_parquet(dataset: Dataset, names: Columns, path: Path) -> None:

@@ -5,9 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from harness.base.files import read_json_object
 from harness.base.findings import Finding
-from harness.base.schema import Strict, validate
+from harness.base.schema import Strict, read_versioned
 from harness.planning.layout import AllReduceCost
 
 COLLECTIVES_FILE = "collectives.json"
@@ -32,7 +31,7 @@ class Measurement(Strict):
 
 
 class Overlap(Strict):
-    """One matrix product's median time, alone and beside all-reduces."""
+    """One GEMM's median time, alone and beside all-reduces."""
 
     alone_ms: float
     beside_ms: float
@@ -82,5 +81,4 @@ class CollectivesReport(Strict):
 
 def read_collectives(path: Path) -> CollectivesReport:
     path = path.expanduser()
-    path = path / COLLECTIVES_FILE if path.is_dir() else path
-    return validate(CollectivesReport, read_json_object(path), path)
+    return read_versioned(path / COLLECTIVES_FILE if path.is_dir() else path, CollectivesReport)
