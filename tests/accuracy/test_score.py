@@ -45,6 +45,7 @@ def test_the_real_pairs_score_as_published(shared_data, foreign_run):
 
 
 @pytest.mark.parametrize("has_punkt", [False, True])
+@pytest.mark.slow
 def test_parity_with_the_official_scorers_library(monkeypatch, has_punkt):
     need("rouge_score")
     from nltk.tokenize.punkt import PunktSentenceTokenizer
@@ -62,6 +63,7 @@ def test_parity_with_the_official_scorers_library(monkeypatch, has_punkt):
     assert not has_punkt or ours.figures["gen_len"] == sum(len(answer) for answer, _ in split_pairs)
 
 
+@pytest.mark.slow
 def test_a_baseline_is_compared_sample_by_sample(foreign_run):
     references = TEXTS[:4]
     baseline = foreign_run("baseline", references, references)
@@ -76,6 +78,7 @@ def test_a_baseline_is_compared_sample_by_sample(foreign_run):
         score_run(foreign_run("other", answers, answers), RULES, "99.9", baseline=baseline)
 
 
+@pytest.mark.slow
 def test_someone_elses_accuracy_file_is_never_replaced(foreign_run):
     run = foreign_run("run", TEXTS[:2], TEXTS[:2])
     Path("run/accuracy.txt").write_text("theirs")
@@ -83,6 +86,7 @@ def test_someone_elses_accuracy_file_is_never_replaced(foreign_run):
     assert (saved, findings[0].rule, Path("run/accuracy.txt").read_text()) == (None, "not-written", "theirs")
 
 
+@pytest.mark.slow
 def test_ids_beyond_the_vocabulary_are_refused(demo_model):
     Path("rows.jsonl").write_text('{"question": "Q", "output": "A"}\n')
     Path("log.json").write_text(log_text([(0, [5, 60_000])]))

@@ -88,12 +88,14 @@ def test_405b_averages_each_key_over_its_own_rows_and_warns_of_flattery(punkt, f
     assert [f.rule for f in findings if "scored by exact_match" in f.message] == ["accuracy-floor"]
 
 
+@pytest.mark.slow
 def test_without_sentence_data_a_judged_score_is_refused_and_not_guessed(monkeypatch, foreign_run):
     monkeypatch.setattr(sentences, "punkt", lambda: None)
     with pytest.raises(InputError, match=r"nltk\.downloader punkt_tab"):
         foreign_run("run", ["Rain."], ["Rain."], benchmark="llama3.1-8b")
 
 
+@pytest.mark.slow
 def test_another_benchmarks_tokenizer_gives_no_score(foreign_run):
     Path("llama3").mkdir()
     pieces = load_benchmark("llama3.1-8b").runner.vocabulary.pieces
