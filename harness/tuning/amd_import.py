@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -171,15 +172,14 @@ class _Translation:
     def _replicas(self) -> None:
         theirs, ours = self._theirs, self._ours
         sizes = [self._number(f"llm_config.{kind}_parallel_size", keep=True) or 1 for kind in ("tensor", "pipeline")]
-        gpus = self._number("harness_config.device_count") or 8
-        ours["replicas.count"] = self._number("harness_config.data_parallel_size") or gpus // (sizes[0] * sizes[1])
+        # Despite its name, v5.0's key counts GPUs too.
+        gpus = self._number("harness_config.device_count") or self._number("harness_config.data_parallel_size") or 8
+        ours["replicas.count"] = gpus // (sizes[0] * sizes[1])
         if order := _ORDERS.get(str(theirs.get("harness_config.sorting.strategy"))):
             del theirs["harness_config.sorting.strategy"]
             ours["dispatch.order"] = order
-        warm_ups = [
-            str(theirs.pop(f"harness_config.{name}", "")).lower() for name in ("enable_warmup", "enable_warm_up")
-        ]
-        if "false" in warm_ups and "true" not in warm_ups:
+        warm_up = theirs.pop("harness_config.enable_warm_up", theirs.pop("harness_config.enable_warmup", None))
+        if str(warm_up).lower() == "false":
             ours["warmup.samples"] = 0
 
     def _engine(self) -> None:
@@ -259,7 +259,4 @@ def _is_pace(key: str) -> bool:
 
 
 def _nested(flat: dict[str, Any]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in flat.items():
-        values = merge(values, nest(key, value))
-    return values
+    return reduce(merge, map(nest, flat, flat.values()), {})

@@ -108,7 +108,7 @@ def test_the_older_layout_without_its_defaults_and_with_a_named_user_conf(write)
         "env_config": {"VLLM_ROCM_USE_AITER": True},
         "llm_config": {"model": "/m", "tensor_parallel_size": 4},
         "sampling_params": {"min_tokens": 0, "max_tokens": "900"},
-        "harness_config": {"data_parallel_size": 2, "duration_sec": 60, "total_sample_count": 33252},
+        "harness_config": {"data_parallel_size": 4, "duration_sec": 60, "total_sample_count": 33252},
     }
 
     settings, _ = settings_from([write("a.yml", older), write("far/away/USER.CONF", RATES)], "server")
@@ -119,7 +119,7 @@ def test_the_older_layout_without_its_defaults_and_with_a_named_user_conf(write)
     assert (settings.generation.min_new_tokens, settings.generation.max_new_tokens, settings.replicas.count) == (
         1,
         900,
-        2,
+        1,
     )
     assert (settings.loadgen.min_duration_ms, settings.loadgen.min_query_count) == (60_000, 33252)
 
