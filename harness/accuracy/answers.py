@@ -60,10 +60,6 @@ class AnsweredRun:
             metrics = [ROW_METRICS[row % len(ROW_METRICS)] for row in self.rows]
         return scorer_of(self.benchmark).score(self.answers, self.references, metrics, sum(map(len, self.ids)))
 
-    @property
-    def has_text(self) -> bool:
-        return self.record is None or self.record.kind not in _WITHOUT_TEXT
-
     def require_rows(self, benchmark: Benchmark, dataset: Dataset, rows: list[int]) -> None:
         """Refuse to be the baseline of a run on other rows."""
         if benchmark.name != self.benchmark.name:

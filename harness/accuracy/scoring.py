@@ -118,7 +118,8 @@ def score_run(
     official = benchmark.runner.dataset
     if run.record is None and not is_copy_of(run.dataset, official.evaluation):
         findings.append(Finding.warning("dataset", f"{run.dataset.name} is not MLPerf's {official.title} set."))
-    if not (exact := not run.has_text or sentences.punkt() is not None):
+    # Ids that stand as words have no sentences.
+    if not (exact := any(finding.rule == "no-text" for finding in findings) or sentences.punkt() is not None):
         message = f"rougeLsum and gen_len are approximate, since NLTK's sentence data is missing: {sentences.SET_UP}."
         findings.append(
             Finding("rougelsum-approximate", "warning" if scorer_of(benchmark).needs_punkt else "info", message)

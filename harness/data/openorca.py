@@ -75,10 +75,6 @@ def format_prompt(system_prompt: str, question: str) -> str:
     return f"<s>[INST] {system}{question} [/INST]"
 
 
-def origin_of(row_id: str) -> str:
-    return row_id.partition(".")[0]
-
-
 def text_is_kept(origin: str, system_prompt: str, question: str, reference: str) -> bool:
     if any(not text.isascii() and _FOREIGN.search(text) for text in (system_prompt, question, reference)):
         return False

@@ -76,8 +76,11 @@ def prompts_for(
         return noted(ids, "there is no tokenizer, so ids stand in for every fourth byte")
 
     tokenizer = load_tokenizer(checkpoint, trust_remote_code)
-    if dataset.ids is not None and _spell_out(dataset.ids, dataset.questions, tokenizer):
-        return Prompts(dataset.ids)
+    # The dataset may have been prepared for this very tokenizer, which its first rows show.
+    if (own := dataset.ids) is not None and own.ids.max() < len(tokenizer):
+        first_questions = enumerate(dataset.questions[:8])
+        if all(question.strip() in tokenizer.decode(own[row]) for row, question in first_questions):
+            return Prompts(own)
     if tokenizer.chat_template is None:
         ids = TokenRows.from_rows(tokenizer(plain_texts)["input_ids"])
         return noted(ids, f"{checkpoint.name} has no chat template, so it gets plain text")
@@ -91,13 +94,6 @@ def prompts_for(
         raise InputError(f"The chat template of {checkpoint.name} fails: {first_line(error)}") from None
     ids = TokenRows.from_rows(encoded["input_ids"])
     return noted(ids, f"prompts were made with the chat template of {checkpoint.name}")
-
-
-def _spell_out(ids: TokenRows, questions: list[str], tokenizer: Any) -> bool:
-    """Whether the dataset was prepared for this very tokenizer, going by its first rows."""
-    return int(ids.ids.max()) < len(tokenizer) and all(
-        question.strip() in tokenizer.decode(ids[row]) for row, question in enumerate(questions[:8])
-    )
 
 
 def refuse_other_benchmarks_tokenizer(checkpoint: Checkpoint, benchmark: Benchmark) -> None:

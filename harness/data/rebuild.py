@@ -67,7 +67,7 @@ def _load(source: str, cache: str) -> Any:
 def _kept_rows(batch: dict[str, list[str | None]], tokenizer: openorca.Llama2Tokenizer) -> list[tuple[int, str]]:
     """Each with its origin. The filters on text go first, since tokenizing is the slow part."""
     ids, system_prompts, questions, references = ([text or "" for text in batch[name]] for name in _COLUMNS)
-    origins = [openorca.origin_of(row_id) for row_id in ids]
+    origins = [row_id.partition(".")[0] for row_id in ids]
     rows = [
         row
         for row, origin in enumerate(origins)

@@ -130,23 +130,20 @@ def plan_machine(
             f"--tensor-parallel {tensor_parallel}: with --gpus {gpus}, the heads of {model} can be split over "
             f"{', '.join(map(str, sizes))}."
         )
+    hosts, rest = divmod(gpus, per_host)
     ranking = []
     for size in sizes:
         measured = collectives.all_reduce_cost(size, size > per_host) if collectives else None
         layout = replace(one_gpu, tensor_parallel=size, measured_all_reduce=measured)
-        ranking.append(Forecast(layout, _replica_count(gpus, per_host, size), traffic, layout.kv_tokens))
+        # A replica that is no larger than a host stays on one.
+        replicas = gpus // size if size > per_host else hosts * (per_host // size) + rest // size
+        ranking.append(Forecast(layout, replicas, traffic, layout.kv_tokens))
     ranking.sort(key=lambda each: (_tokens_per_second(each.estimate()), each.layout.kv_room_bytes), reverse=True)
     chosen = next(each for each in ranking if tensor_parallel in (None, each.layout.tensor_parallel))
     findings = _fit_findings(model, chosen, gpus) + _caveats(model, chosen) + _better_layouts(chosen, ranking, rules)
     if collectives is not None:
         findings += _collectives_findings(collectives, ranking)
     return MachinePlan(model, gpus, rules, ranking, chosen, findings)
-
-
-def _replica_count(gpus: int, per_host: int, size: int) -> int:
-    """A replica that is no larger than a host stays on one."""
-    hosts, rest = divmod(gpus, per_host)
-    return gpus // size if size > per_host else hosts * (per_host // size) + rest // size
 
 
 def _tokens_per_second(rate: Rate | None) -> float:

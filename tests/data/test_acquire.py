@@ -159,7 +159,7 @@ def test_the_recipe_fits_the_real_rows(shared_data, calibration_file):
     frame = pandas.read_pickle(calibration_file)
     for row in frame.itertuples():
         assert openorca.format_prompt(row.system_prompt, row.question) == row.input
-        assert openorca.origin_of(row.id) == row.origin
+        assert row.id.partition(".")[0] == row.origin
         assert openorca.text_is_kept(row.origin, row.system_prompt, row.question, row.output)
         assert openorca.lengths_are_kept(len(row.tok_input), len(row.tok_output))
     excluded = json.loads((shared_data / "openorca/excluded_system_prompts.json").read_text())

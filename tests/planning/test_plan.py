@@ -57,6 +57,7 @@ def test_405b_in_fp16_fits_eight_mi300x_and_not_eight_h100():
 
 
 def test_an_h200s_kv_capacity_is_what_vllm_allocated():
+    assert plan("llama3.1-8b", "h200").chosen.kv_tokens == pytest.approx(2_098_176, rel=0.03)
     assert replace(plan(gpu="h200").chosen.layout, memory_utilization=0.96).kv_tokens == pytest.approx(
         430_512, rel=0.01
     )
