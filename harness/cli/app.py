@@ -1,5 +1,6 @@
 """The commands. Their modules import the harness late, so that `--help` stays quick."""
 
+from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -7,44 +8,14 @@ import typer
 import harness
 from harness.base.console import make_console, print_findings
 from harness.base.errors import InputError
-from harness.cli import (
-    bench_collectives,
-    bench_kernels,
-    check,
-    compare,
-    data,
-    doctor,
-    import_amd,
-    listing,
-    plan,
-    quantize,
-    report,
-    run,
-    score,
-    search,
-    serve,
-    submit,
-    sweep,
-    tune,
-)
+from harness.cli import bench_collectives, bench_kernels, import_amd, listing
 from harness.preflight.host_tuner import left_tuned
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(run.run)
-app.command()(score.score)
-app.command()(check.check)
-app.command()(submit.submit)
-app.command()(data.data)
-app.command()(quantize.quantize)
-app.command()(doctor.doctor)
-app.command()(search.search)
-app.command()(serve.serve)
-app.command()(sweep.sweep)
-app.command()(tune.tune)
+# Each is the function of that name in the module of that name.
+for _name in "run score check submit data quantize doctor search serve sweep tune compare report plan".split():  # noqa: SIM905
+    app.command()(getattr(import_module(f"harness.cli.{_name}"), _name))
 app.command("list")(listing.list_runs)
-app.command()(compare.compare)
-app.command()(report.report)
-app.command()(plan.plan)
 app.command("import")(import_amd.import_amd)
 
 bench = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Measure this machine.")

@@ -1,120 +1,23 @@
-"""The page's charts. Each function gives those for which the test has data."""
+"""Draw the page's charts. templates/charts.html.j2 chooses and words them."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 from pandas import DataFrame, Series
 
-from harness.report.figures import BLUE, GREEN, GREY, ORANGE, RED, SERIES, Chart, chart
+from harness.report.figures import BLUE, GREEN, GREY, ORANGE, RED, SERIES
 from harness.report.result import Result
-from harness.rules.rounds import LatencyLimits
 from harness.telemetry.series import Floats, p99, tokens_by
 from harness.tuning.ladder import Probe
-from harness.tuning.search_record import SearchRecord
-from harness.tuning.sweep_record import SweepRecord
 
 _POINTS = 120
-_MARKS = "A dot passed, a cross failed, a triangle is off the scale"
 _MARKERS = {"passed": ("o", BLUE, BLUE), "failed": ("X", RED, RED), "undecided": ("o", GREY, "white")}
-_TIME = "seconds into the test"
-_LATENCIES = {"ttft_ms": ("TTFT", "time to first token, ms"), "tpot_ms": ("TPOT", "time per output token, ms")}
 
 
-def latency_charts(results: Sequence[Result]) -> list[Chart]:
-    """One curve for each test."""
-    caption = "The share of samples slower than each value. To pass, the curve must be below 1% at the limit."
-    charts = []
-    for name, (short, label) in _LATENCIES.items():
-        curves = [(result, tail) for result in results if result.check.limits and (tail := _tail(result, name))]
-        if curves:
-            charts.append(chart(short, caption, (label, "samples slower"), partial(_draw_tails, name, curves)))
-    return charts
-
-
-def time_charts(result: Result) -> list[Chart]:
-    samples, engines, limits, charts = result.samples, result.engines, result.check.limits, []
-    if samples is not None:
-        caption = "All replicas together."
-        if result.verdict not in ("passed", "failed"):
-            caption += " Answers still being written when the test ended are missing, hence the fall at the end."
-        charts.append(chart("Throughput", caption, (_TIME, "tokens/s"), partial(_draw_throughput, result, samples)))
-        if limits is not None and len(samples) >= 200:
-            caption = "The 99th percentile in each stretch of the test. Brief peaks may pass; a steady rise will not."
-            charts.append(
-                chart("Latency", caption, (_TIME, "share of its limit"), partial(_draw_pressure, result, samples))
-            )
-    elif not limits and (finished := result.percentiles.get("latency_ms")):
-        draw = partial(_draw_completions, finished)
-        charts.append(chart("Samples finished", "From LoadGen's percentiles.", (_TIME, "finished"), draw))
-    if engines is not None:
-        band = " The band spans the replicas." if engines["replica"].nunique() > 1 else ""
-        if engines["running"].notna().any():
-            caption = f"Samples in a replica's batch, and waiting to join it.{band}"
-            charts.append(chart("Batch", caption, (_TIME, "samples a replica"), partial(_draw_batch, result, engines)))
-        if engines["kv_usage"].notna().any():
-            caption = f"{result.observations.telemetry.preemptions or 0:,} preemptions.{band}"
-            charts.append(chart("KV cache", caption, (_TIME, "in use"), partial(_draw_kv, engines)))
-    return charts
-
-
-def balance_charts(result: Result) -> list[Chart]:
-    samples = result.samples
-    if samples is None or samples["replica"].nunique() < 2:
-        return []
-    replicas = samples.groupby("replica")
-    tokens, tpot_ms = replicas["output_tokens"].sum(), replicas["tpot_ms"].median()
-    spread = f"The least did {tokens.min() / tokens.max():.1%} as much as the most."
-    pace = "The median for each replica. A slow one stands out here."
-    return [
-        chart("Work", spread, ("replica", "tokens generated"), partial(_draw_bars, tokens)),
-        chart("Time per output token", pace, ("replica", "ms"), partial(_draw_bars, tpot_ms)),
-    ]
-
-
-def power_charts(result: Result) -> list[Chart]:
-    gpus, charts = result.gpus, []
-    for title, name, bound, labels in [
-        ("Power", "power_w", "power_limit_w", ("W a GPU", "power limit")),
-        ("Clock", "clock_mhz", "max_clock_mhz", ("MHz", "top clock")),
-    ]:
-        if gpus is not None and gpus[name].notna().any():
-            caption = "The mean, with a band that spans the GPUs." if gpus["gpu"].nunique() > 1 else ""
-            charts.append(
-                chart(title, caption, (_TIME, labels[0]), partial(_draw_sensor, gpus, name, bound, labels[1]))
-            )
-    return charts
-
-
-def search_charts(search: SearchRecord) -> list[Chart]:
-    caption = (
-        f"Over the later half of each probe's answers. {_MARKS}, a ring is undecided, and the green line is the answer."
-    )
-    return _probe_charts(search.probes, search.limits, ("qps", "rate", "queries/s"), caption, search.qps)
-
-
-def sweep_charts(sweep: SweepRecord) -> list[Chart]:
-    caption = f"{_MARKS}; each is labelled with its queries/s."
-    return _probe_charts(sweep.points, sweep.limits, ("tokens_per_second", "throughput", "tokens/s"), caption, None)
-
-
-def _probe_charts(
-    probes: Sequence[Probe], limits: LatencyLimits, by: tuple[str, str, str], caption: str, answer: float | None
-) -> list[Chart]:
-    """`by` is the attribute along the bottom, its name and its unit."""
-    probes = sorted((probe for probe in probes if probe.ttft_p99_ms is not None), key=lambda probe: probe.qps)
-    return [
-        chart(
-            f"{short} by {by[1]}",
-            caption,
-            (by[2], f"{short} p99, ms"),
-            partial(_draw_probes, probes, by[0], name.replace("_ms", "_p99_ms"), getattr(limits, name), answer),
-        )
-        for name, (short, _) in _LATENCIES.items()
-        if probes
-    ]
+def tails(results: Sequence[Result], name: str) -> list[tuple[Result, tuple[Floats, Floats]]]:
+    return [(result, tail) for result in results if result.check.limits and (tail := _tail(result, name))]
 
 
 def _tail(result: Result, name: str) -> tuple[Floats, Floats] | None:
@@ -128,7 +31,7 @@ def _tail(result: Result, name: str) -> tuple[Floats, Floats] | None:
     return descending[ranks - 1], 100 * ranks / len(descending)
 
 
-def _draw_tails(name: str, curves: list[tuple[Result, tuple[Floats, Floats]]], axes: Axes) -> None:
+def draw_tails(name: str, curves: list[tuple[Result, tuple[Floats, Floats]]], axes: Axes) -> None:
     for index, (result, (latencies_ms, percents)) in enumerate(curves):
         style = ("-", "--", ":", "-.")[index // len(SERIES) % 4] + "o" * (result.samples is None)
         label = result.letter if len(curves) > 1 else None
@@ -145,7 +48,7 @@ def _draw_tails(name: str, curves: list[tuple[Result, tuple[Floats, Floats]]], a
     axes.set_xlim(0, max(1.15 * limits_ms[-1], 1.03 * shown_ms))
 
 
-def _draw_throughput(result: Result, samples: DataFrame, axes: Axes) -> None:
+def draw_throughput(result: Result, samples: DataFrame, axes: Axes) -> None:
     edges_s = np.linspace(0, max(samples["finished_s"].max(), 1e-6), _POINTS + 1)
     axes.plot((edges_s[1:] + edges_s[:-1]) / 2, np.diff(tokens_by(samples, edges_s)) / edges_s[1], color=BLUE)
     if result.tokens_per_second:
@@ -153,10 +56,10 @@ def _draw_throughput(result: Result, samples: DataFrame, axes: Axes) -> None:
     _from_zero(axes)
 
 
-def _draw_pressure(result: Result, samples: DataFrame, axes: Axes) -> None:
+def draw_pressure(result: Result, samples: DataFrame, axes: Axes) -> None:
     ordered = samples.sort_values("issued_s")
     stretches = ordered.groupby(np.arange(len(ordered)) * min(len(ordered) // 50, _POINTS // 2) // len(ordered))
-    for (name, (short, _)), colour in zip(_LATENCIES.items(), (BLUE, ORANGE), strict=True):
+    for name, short, colour in (("ttft_ms", "TTFT", BLUE), ("tpot_ms", "TPOT", ORANGE)):
         shares = stretches[name].agg(p99) / getattr(result.check.limits, name)
         axes.plot(stretches["issued_s"].mean(), shares, color=colour, label=short)
     axes.axhline(1, color=RED, linewidth=1.2, label="limit")
@@ -164,13 +67,13 @@ def _draw_pressure(result: Result, samples: DataFrame, axes: Axes) -> None:
     _from_zero(axes)
 
 
-def _draw_completions(finished: dict[float, float], axes: Axes) -> None:
+def draw_completions(finished: dict[float, float], axes: Axes) -> None:
     axes.plot([0, *(ms / 1e3 for ms in finished.values())], [0, *finished], "-o", color=BLUE, markersize=4)
     axes.yaxis.set_major_formatter(PercentFormatter(decimals=0))
     _from_zero(axes)
 
 
-def _draw_batch(result: Result, engines: DataFrame, axes: Axes) -> None:
+def draw_batch(result: Result, engines: DataFrame, axes: Axes) -> None:
     _draw_band(axes, engines, "replica", "running", BLUE, "running")
     _draw_band(axes, engines, "replica", "waiting", ORANGE, "waiting")
     limit = result.record.engines[0].get("max_sequences") if result.record and result.record.engines else None
@@ -179,13 +82,13 @@ def _draw_batch(result: Result, engines: DataFrame, axes: Axes) -> None:
     _from_zero(axes)
 
 
-def _draw_kv(engines: DataFrame, axes: Axes) -> None:
+def draw_kv(engines: DataFrame, axes: Axes) -> None:
     _draw_band(axes, engines, "replica", "kv_usage", BLUE)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set(ylim=(0, 1.03), xlim=(0, None))
 
 
-def _draw_sensor(gpus: DataFrame, name: str, bound: str, bound_label: str, axes: Axes) -> None:
+def draw_sensor(gpus: DataFrame, name: str, bound: str, bound_label: str, axes: Axes) -> None:
     _draw_band(axes, gpus, "gpu", name, BLUE)
     if gpus[bound].notna().any():
         axes.axhline(gpus[bound].max(), color=GREY, linestyle="--", linewidth=1, label=bound_label)
@@ -202,14 +105,14 @@ def _draw_band(axes: Axes, table: DataFrame, unit: str, name: str, colour: str, 
         axes.fill_between(each.index, each.min(axis=1), each.max(axis=1), color=colour, alpha=0.2, linewidth=0)
 
 
-def _draw_bars(values: "Series[float]", axes: Axes) -> None:
+def draw_bars(values: "Series[float]", axes: Axes) -> None:
     axes.bar(values.index, values, color=BLUE, width=0.7)
     axes.xaxis.set_major_locator(MaxNLocator(10, integer=True))
     axes.set_xlim(values.index.min() - 0.6, values.index.max() + 0.6)
     axes.grid(axis="x", visible=False)
 
 
-def _draw_probes(probes: list[Probe], x: str, y: str, limit_ms: float, answer: float | None, axes: Axes) -> None:
+def draw_probes(probes: list[Probe], x: str, y: str, limit_ms: float, answer: float | None, axes: Axes) -> None:
     # An overloaded point would flatten the rest.
     top_ms = min(max(limit_ms, *(getattr(probe, y) for probe in probes)), 3 * limit_ms)
     places = [(getattr(probe, x), min(getattr(probe, y), top_ms)) for probe in probes]

@@ -16,7 +16,7 @@ from harness.base.files import write_text
 from harness.base.findings import Finding
 from harness.base.text import printable
 from harness.logs.detail_log import DETAIL_LOG
-from harness.report import charts, comparison, regression
+from harness.report import charts, comparison, figures, regression
 from harness.report.discovery import newest, read_tests
 from harness.report.margins import accuracy_rows
 from harness.report.published import entries_beside, known_gpu, load_published
@@ -87,6 +87,7 @@ def _render(results: Sequence[Result], findings: list[Finding]) -> str:
     }
     environment.globals |= {
         "charts": charts,
+        "image": figures.image,
         "comparison": comparison,
         "accuracy_rows": accuracy_rows,
         "allowed_over_limit": allowed_over_limit,

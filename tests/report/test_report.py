@@ -11,7 +11,6 @@ import pytest
 
 from harness.base.errors import InputError
 from harness.logs.detail_log import DETAIL_LOG, SUMMARY_LOG
-from harness.report.figures import Chart
 from harness.report.published import known_gpu, load_published
 from harness.report.write import write_report
 from tests.report.conftest import HOSTILE
@@ -81,7 +80,7 @@ def test_several_runs_are_compared(browser, runs):
 
 @pytest.fixture
 def no_charts(monkeypatch):
-    monkeypatch.setattr("harness.report.charts.chart", lambda title, caption, *_: Chart(title, caption, ""))
+    monkeypatch.setattr("harness.report.figures.image", lambda *_: "")
 
 
 def test_any_number_of_runs_is_held_against_the_first_that_passed(runs, copy_of, no_charts):
