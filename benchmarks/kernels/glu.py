@@ -9,9 +9,9 @@ import json
 import torch
 import triton
 
+from benchmarks.kernels.glu_kernel import matmul_glu
 from harness.kernels import reference
 from harness.kernels.bench.timing import sustained_us
-from harness.kernels.glu import matmul_glu
 
 ROWS, COLUMNS, DEPTHS = 1024, 21568, (256, 512, 1024)
 SECONDS = 0.3

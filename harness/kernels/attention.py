@@ -36,7 +36,7 @@ def plan_step(
     decodes = int(longer[0]) if len(longer) else len(host_query_starts) - 1
     tiles = None
     if len(longer):
-        tiles = torch.from_numpy(prefill.plan_tiles(host_query_starts, decodes, prefill.TILING.queries(group)))
+        tiles = torch.from_numpy(prefill.plan_tiles(host_query_starts, decodes, group))
         if lengths.is_cuda:
             tiles = tiles.pin_memory().to(lengths.device, non_blocking=True)
     return Step(block_table, query_starts, lengths, slots, lengths[:decodes] if decodes else None, tiles)
@@ -72,14 +72,15 @@ def attend(
     score_scale: float,
     out_scale: float,
     angles: torch.Tensor | None = None,
+    fresh: torch.Tensor | None = None,
 ) -> None:
-    """The arguments are as in `decode_attention`."""
+    """The arguments are as in `decode_attention` and `prefill_attention`."""
     if step.decode_lengths is not None:
         decode_attention(q, cache, step.block_table, step.decode_lengths, out, score_scale, out_scale, angles)
     if step.prefill_tiles is not None:
         prefill.prefill_attention(
             q, cache, step.block_table, step.lengths, step.query_starts, step.prefill_tiles, out,
-            score_scale, out_scale, angles, tile_count=step.prefill_tile_count,
+            score_scale, out_scale, angles, fresh, step.prefill_tile_count,
         )  # fmt: skip
 
 

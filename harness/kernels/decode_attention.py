@@ -8,7 +8,6 @@ fills the matrix unit's smallest shape with no padding at a group of eight.
 # mypy: allow-untyped-decorators
 
 import math
-from dataclasses import dataclass
 
 import torch
 import triton
@@ -18,19 +17,13 @@ from harness.kernels import device
 from harness.kernels.fp8 import to_output
 from harness.kernels.rowwise import load_rotated
 
-
-@dataclass(frozen=True)
-class DecodeTiling:
-    tokens: int = 32
-    warps: int = 1
-    stages: int = 3
-    splits: int = 1
-    least_share: int = 64  # a context is not split into parts shorter than this
+# A context is not split into parts shorter than this.
+_LEAST_SHARE = tl.constexpr(128)
 
 
-def tiling_for(heads: int) -> DecodeTiling:
+def splits_for(heads: int) -> int:
     """Split contexts while `heads` (sequences times KV heads) are too few to keep memory busy."""
-    return DecodeTiling(splits=8 if heads <= 512 else 4 if heads <= 1024 else 2 if heads <= 2048 else 1)
+    return 8 if heads <= 256 else 4 if heads <= 1024 else 2 if heads <= 4096 else 1
 
 
 @triton.jit
@@ -58,8 +51,8 @@ def _widen(pairs: tl.tensor, FP8: tl.constexpr, HOPPER: tl.constexpr) -> tuple[t
 
 
 @triton.jit
-def _share(length: tl.tensor, TILE: tl.constexpr, SPLITS: tl.constexpr, LEAST: tl.constexpr) -> tl.tensor:
-    return tl.maximum(tl.cdiv(length, TILE * SPLITS) * TILE, LEAST)
+def _share(length: tl.tensor, TILE: tl.constexpr, SPLITS: tl.constexpr) -> tl.tensor:
+    return tl.maximum(tl.cdiv(length, TILE * SPLITS) * TILE, _LEAST_SHARE)
 
 
 @triton.jit
@@ -67,7 +60,7 @@ def _decode(
     q_ptr: tl.tensor, angles_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor, lengths_ptr: tl.tensor,
     out_ptr: tl.tensor, partial_ptr: tl.tensor, score_scale: tl.tensor, out_scale: tl.tensor, q_stride: tl.tensor,
     table_stride: tl.tensor, KV_HEADS: tl.constexpr, GROUP: tl.constexpr, COLUMNS: tl.constexpr, DIM: tl.constexpr,
-    PAGE: tl.constexpr, TILE: tl.constexpr, SPLITS: tl.constexpr, LEAST: tl.constexpr, HOPPER: tl.constexpr,
+    PAGE: tl.constexpr, TILE: tl.constexpr, SPLITS: tl.constexpr, HOPPER: tl.constexpr,
 ) -> None:  # fmt: skip
     FP8: tl.constexpr = cache_ptr.dtype.element_ty
     pairs_ptr = cache_ptr.to(tl.pointer_type(tl.int16))
@@ -75,7 +68,7 @@ def _decode(
     kv_head = tl.program_id(0) // SPLITS % KV_HEADS
     row = tl.program_id(0) // (SPLITS * KV_HEADS)
     length = tl.load(lengths_ptr + row)
-    share = _share(length, TILE, SPLITS, LEAST)
+    share = _share(length, TILE, SPLITS)
     if split * share >= length:
         return
     end = tl.minimum(length, (split + 1) * share)
@@ -99,12 +92,8 @@ def _decode(
     for start in range(split * share, end, TILE):
         token = start + tl.arange(0, TILE)
         live = token < end
-        if TILE <= PAGE:
-            page = tl.load(table_ptr + row * table_stride + start // PAGE)
-            slot = start % PAGE + tl.arange(0, TILE)
-        else:
-            page = tl.load(table_ptr + row * table_stride + token // PAGE, mask=live, other=0)
-            slot = tl.arange(0, TILE) % PAGE
+        page = tl.load(table_ptr + row * table_stride + start // PAGE)
+        slot = start % PAGE + tl.arange(0, TILE)
         entry = (page.to(tl.int64) * KV_HEADS + kv_head) * (PAGE * DIM) + slot * DIM
         k = tl.load(cache_ptr + 2 * entry[:, None] + channel[None, :], mask=live[:, None], other=0.0)
         v_pairs = tl.load(pairs_ptr + entry[None, :] + DIM // 2 + pair[:, None], mask=live[None, :], other=0)
@@ -135,10 +124,10 @@ def _decode(
 @triton.jit
 def _merge(
     partial_ptr: tl.tensor, lengths_ptr: tl.tensor, out_ptr: tl.tensor, KV_HEADS: tl.constexpr, GROUP: tl.constexpr,
-    COLUMNS: tl.constexpr, DIM: tl.constexpr, TILE: tl.constexpr, SPLITS: tl.constexpr, LEAST: tl.constexpr,
+    COLUMNS: tl.constexpr, DIM: tl.constexpr, TILE: tl.constexpr, SPLITS: tl.constexpr,
 ) -> None:  # fmt: skip
     length = tl.load(lengths_ptr + tl.program_id(0) // KV_HEADS)
-    share = _share(length, TILE, SPLITS, LEAST)
+    share = _share(length, TILE, SPLITS)
     if length <= share:
         return
     column = tl.arange(0, COLUMNS)[:, None]
@@ -163,7 +152,7 @@ def decode_attention(
     score_scale: float,
     out_scale: float,
     angles: torch.Tensor | None = None,
-    tiling: DecodeTiling | None = None,
+    splits: int | None = None,
 ) -> None:
     """Attend for the first `len(lengths)` tokens of `q`, one for each sequence. One of no length is left unwritten.
 
@@ -175,18 +164,19 @@ def decode_attention(
     sequences, dim = lengths.shape[0], width // 2
     heads = out.shape[1] // dim
     group = heads // kv_heads
-    tiling = tiling or tiling_for(sequences * kv_heads)
-    sharing = (tiling.tokens, tiling.splits, tiling.least_share)
+    splits = splits or splits_for(sequences * kv_heads)
+    # Tokens at a time, and loads in flight.
+    tile, stages = (16, 5) if page == 16 else (32, 3)
     # Each split leaves its output and, in 16 more floats that keep alignment, its softmax's log sum.
-    parts = sequences * heads * tiling.splits if tiling.splits > 1 else 1
+    parts = sequences * heads * splits if splits > 1 else 1
     partial = q.new_empty((parts, dim + 16), dtype=torch.float32)
     hopper = device.is_hopper(q.device)
     columns = triton.next_power_of_2(group)
-    _decode[(sequences * kv_heads * tiling.splits,)](
+    _decode[(sequences * kv_heads * splits,)](
         q, angles, cache, block_table, lengths, out, partial,
         score_scale * math.log2(math.e), out_scale, q.stride(0), block_table.stride(0),
-        kv_heads, group, max(8 if hopper else 16, columns), dim, page, *sharing, hopper,
-        num_warps=tiling.warps, num_stages=tiling.stages,
+        kv_heads, group, max(8 if hopper else 16, columns), dim, page, tile, splits, hopper,
+        num_warps=1, num_stages=stages,
     )  # fmt: skip
-    if tiling.splits > 1:
-        _merge[(sequences * kv_heads,)](partial, lengths, out, kv_heads, group, columns, dim, *sharing)
+    if splits > 1:
+        _merge[(sequences * kv_heads,)](partial, lengths, out, kv_heads, group, columns, dim, tile, splits)

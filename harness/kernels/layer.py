@@ -30,14 +30,16 @@ class FusedLayer:
         """Q, K and V, not yet rotated."""
         return self.qkv(self._normed(update, residual, self.attention_norm, self.qkv))
 
-    def write_cache(self, qkv: torch.Tensor, positions: torch.Tensor, slots: torch.Tensor, cache: torch.Tensor) -> None:
-        rope_and_cache(qkv, positions, self.angles, slots, cache, self.k_scale, self.v_scale)
+    def write_cache(
+        self, qkv: torch.Tensor, positions: torch.Tensor, slots: torch.Tensor, cache: torch.Tensor
+    ) -> torch.Tensor:
+        return rope_and_cache(qkv, positions, self.angles, slots, cache, self.k_scale, self.v_scale)
 
-    def attend(self, qkv: torch.Tensor, cache: torch.Tensor, step: Step) -> torch.Tensor:
+    def attend(self, qkv: torch.Tensor, cache: torch.Tensor, fresh: torch.Tensor, step: Step) -> torch.Tensor:
         """The output GEMM's FP8 input."""
         out = qkv.new_empty((len(qkv), self.out.weight.shape[1]), dtype=cache.dtype)
         score_scale = self.k_scale * self.angles.shape[1] ** -0.5
-        attend(qkv, cache, step, out, score_scale, self.v_scale / self.out.input_scale, self.angles)
+        attend(qkv, cache, step, out, score_scale, self.v_scale / self.out.input_scale, self.angles, fresh)
         return out
 
     def after_attention(self, attended: torch.Tensor, residual: torch.Tensor) -> torch.Tensor | None:

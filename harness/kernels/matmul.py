@@ -6,7 +6,8 @@ copies into loads of one byte each, so there a second kernel works through plain
 
 # mypy: allow-untyped-decorators
 
-from dataclasses import dataclass
+import functools
+from typing import NamedTuple
 
 import torch
 import triton
@@ -20,24 +21,39 @@ from harness.kernels.rowwise import silu_mul
 _STORE, _SWIGLU, _ADD = (tl.constexpr(i) for i in range(3))
 
 
-@dataclass(frozen=True)
-class MatmulTiling:
-    m: int = 128
-    n: int = 256  # of the GEMM: SwiGLU's output tile is half as wide
-    k: int = 128
-    warps: int = 8
-    stages: int = 4
-    group: int = 16  # tiles of tokens that run together and so share weights through the L2 cache
+class MatmulTiling(NamedTuple):
+    m: int
+    n: int  # of the GEMM: SwiGLU's output tile is half as wide
+    k: int
+    warps: int
+    stages: int
     persistent: bool = True
 
 
-def tiling_for(x: torch.Tensor) -> MatmulTiling:
-    if not device.is_hopper(x.device):
+# Tiles of tokens that run together, and so share weights through the L2 cache.
+_GROUP = 32
+# With each, what an output costs beside the first's. A smaller tile loads more for the same arithmetic.
+_HOPPER_TILINGS = {
+    MatmulTiling(128, 256, 128, 8, 4): 1.0,
+    MatmulTiling(128, 128, 128, 8, 6): 1.07,
+    MatmulTiling(64, 256, 128, 4, 5): 1.1,
+    MatmulTiling(64, 128, 256, 4, 4): 1.3,
+    MatmulTiling(64, 64, 256, 4, 6): 1.8,
+}
+
+
+@functools.lru_cache(4096)
+def tiling_for(tokens: int, outputs: int, gpu: torch.device) -> MatmulTiling:
+    """The tiling whose waves of tiles end soonest."""
+    if not device.is_hopper(gpu):
         # Fits the 64 KiB of shared memory of an MI300X compute unit.
-        return MatmulTiling(128, 128, 128, warps=8, stages=2, persistent=False)
-    if x.shape[0] <= 64:
-        return MatmulTiling(64, 64, 256, warps=4, stages=6)
-    return MatmulTiling()
+        return MatmulTiling(128, 128, 128, 8, 2, persistent=False)
+
+    def cost(t: MatmulTiling) -> float:
+        waves = triton.cdiv(triton.cdiv(tokens, t.m) * triton.cdiv(outputs, t.n), device.processors(gpu))
+        return float(waves * t.m * t.n * _HOPPER_TILINGS[t])
+
+    return min(_HOPPER_TILINGS, key=cost)
 
 
 @triton.jit
@@ -130,10 +146,10 @@ def _launch(
     scales: tuple[float, float],
     tiling: MatmulTiling | None,
 ) -> torch.Tensor:
-    t = tiling or tiling_for(x)
+    t = tiling or tiling_for(len(x), len(weight), x.device)
     (tokens, depth), width, stride, half = x.shape, out.shape[1], weight.stride(0), t.n // 2
     tiles = triton.cdiv(tokens, t.m) * triton.cdiv(width, half if epilogue is _SWIGLU else t.n)
-    rest = (*scales, tokens, width, depth, t.m, t.n, t.k, t.group, epilogue.value)
+    rest = (*scales, tokens, width, depth, t.m, t.n, t.k, _GROUP, epilogue.value)
     if not t.persistent:
         _matmul_by_pointers[(tiles,)](x, weight, out, stride, *rest, num_warps=t.warps, num_stages=t.stages)
         return out

@@ -93,8 +93,8 @@ def load_rotated(
 @triton.jit
 def _rope_and_cache(
     qkv_ptr: tl.tensor, positions_ptr: tl.tensor, angles_ptr: tl.tensor, slots_ptr: tl.tensor,
-    cache_ptr: tl.tensor, inverse_k_scale: tl.tensor, inverse_v_scale: tl.tensor, HEADS: tl.constexpr,
-    KV_HEADS: tl.constexpr, KV_BLOCK: tl.constexpr, DIM: tl.constexpr, PAGE: tl.constexpr,
+    cache_ptr: tl.tensor, fresh_ptr: tl.tensor, inverse_k_scale: tl.tensor, inverse_v_scale: tl.tensor,
+    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, KV_BLOCK: tl.constexpr, DIM: tl.constexpr, PAGE: tl.constexpr,
 ) -> None:  # fmt: skip
     FP8: tl.constexpr = cache_ptr.dtype.element_ty
     token = tl.program_id(0).to(tl.int64)
@@ -112,6 +112,9 @@ def _rope_and_cache(
     entry = cache_ptr + ((slot // PAGE * KV_HEADS + kv_head) * PAGE + slot % PAGE) * (2 * DIM) + channel
     tl.store(entry, k, mask=kept)
     tl.store(entry + DIM, v, mask=kept)
+    fresh_at = fresh_ptr + (token * KV_HEADS + kv_head) * (2 * DIM) + channel
+    tl.store(fresh_at, k.to(tl.float16), mask=kept)
+    tl.store(fresh_at + DIM, v.to(tl.float16), mask=kept)
 
 
 def rope_and_cache(
@@ -122,15 +125,18 @@ def rope_and_cache(
     cache: torch.Tensor,
     k_scale: float,
     v_scale: float,
-) -> None:
-    """Write rotated K and V to the cache in FP8. Attention rotates Q as it reads it, which spares a pass over Q.
+) -> torch.Tensor:
+    """Write rotated K and V to the cache in FP8, and return the same values in float16, in the tokens' order.
 
+    Attention rotates Q as it reads it, which spares a pass over Q.
     `angles` is [position, cosines then sines]; `cache` is as in `decode_attention`.
     """
     _, kv_heads, page, width = cache.shape
     dim = width // 2
     heads = qkv.shape[1] // dim - 2 * kv_heads
+    fresh = qkv.new_empty((len(qkv), kv_heads, width), dtype=torch.float16)
     _rope_and_cache[(slots.shape[0],)](
-        qkv, positions, angles, slots, cache, 1 / k_scale, 1 / v_scale,
+        qkv, positions, angles, slots, cache, fresh, 1 / k_scale, 1 / v_scale,
         heads, kv_heads, triton.next_power_of_2(kv_heads), dim, page,
     )  # fmt: skip
+    return fresh

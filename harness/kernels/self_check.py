@@ -16,8 +16,8 @@ from harness.kernels.reference import PagedBatch, relative_error
 
 # A kernel's name, its relative error, and the most that rounding explains.
 Result = tuple[str, float, float]
-# Takes Q, K and V side by side, and writes the batch's slots.
-CacheWriter = Callable[[torch.Tensor, PagedBatch], None]
+# Takes Q, K and V side by side, writes the batch's slots, and may return their fresh copy.
+CacheWriter = Callable[[torch.Tensor, PagedBatch], torch.Tensor | None]
 
 # One rounding to FP8 costs at most 0.0625. A fault of indexing or scaling costs about 1.
 _FP8_ERROR, _HALF_ERROR = 0.07, 0.02
@@ -59,13 +59,14 @@ def check_attention(
     batch = replace(batch, cache=laid_out.copy_(batch.cache.view(torch.uint8)).view(cache.dtype))
 
     k, v = (torch.randn(len(batch.q), kv_heads, dim, device=device, dtype=dtype) * (32 * scale) for scale in scales)
-    write(torch.cat([batch.q, k, v], dim=1).flatten(1), batch)
+    fresh = write(torch.cat([batch.q, k, v], dim=1).flatten(1), batch)
     k = k if angles is None else reference.rope(k, angles[batch.positions])
     entries = torch.cat([k.double() / scales[0], v.double() / scales[1]], dim=-1)
     yield "the cache write", relative_error(batch.entries(), entries), _FP8_ERROR
 
     out = batch.q.new_full((len(batch.q), heads * dim), math.nan)
-    attend(batch.q, batch.cache, GraphBuffers(len(out), device).hold(batch.step), out, _SCORE_SCALE, _SCALE, angles)
+    step = GraphBuffers(len(out), device).hold(batch.step)
+    attend(batch.q, batch.cache, step, out, _SCORE_SCALE, _SCALE, angles, fresh)
     expected = torch.cat([batch.attention(index, _SCORE_SCALE, _SCALE, angles)[1] for index in range(len(lengths))])
     decodes = _NEW_TOKENS.count(1)
     yield "decode_attention", float(_token_errors(out, expected)[:decodes].max()), _HALF_ERROR

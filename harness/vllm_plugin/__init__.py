@@ -1,1 +1,1 @@
-"""All that touches vLLM's internals: our model, attention backend and scheduler, and their installation."""
+"""Our model, attention backend and scheduler inside vLLM, and how they get there."""

@@ -62,11 +62,11 @@ class TokenrigLlamaForCausalLM(LlamaForCausalLM):
                 attended = qkv.new_zeros((len(qkv), module.q_size), dtype=self._fp8)
             else:
                 cache, step = releases.cache_view(module.attn.kv_cache, self._fp8), steps[module.attn.layer_name]
-                fused.write_cache(qkv, positions, step.slots, cache)
+                fresh = fused.write_cache(qkv, positions, step.slots, cache)
                 if fused is self._fused[-1] and self._skips_unsampled(step, len(qkv)):
                     sampled, step = last_tokens(step)
                     qkv, residual = qkv[sampled], residual[sampled]
-                attended = fused.attend(qkv, cache, step)
+                attended = fused.attend(qkv, cache, fresh, step)
             update = fused.after_attention(attended, residual)
         norm = self.model.norm
         hidden = add_norm(update, residual, norm.weight, norm.variance_epsilon, 1.0, residual.dtype)
@@ -126,12 +126,12 @@ class TokenrigLlamaForCausalLM(LlamaForCausalLM):
         attention = self.model.layers[0].self_attn.attn
         fused = self._fused[0] if self._settings.fusion else None
 
-        def write(qkv: torch.Tensor, batch: PagedBatch) -> None:
+        def write(qkv: torch.Tensor, batch: PagedBatch) -> torch.Tensor | None:
             if fused:
-                fused.write_cache(qkv, batch.positions, batch.step.slots, batch.cache)
-            else:
-                k, v = qkv.unflatten(1, (-1, attention.head_size))[:, attention.num_heads :].chunk(2, dim=1)
-                attention.impl.do_kv_cache_update(attention, k, v, batch.cache.view(torch.uint8), batch.step.slots)
+                return fused.write_cache(qkv, batch.positions, batch.step.slots, batch.cache)
+            k, v = qkv.unflatten(1, (-1, attention.head_size))[:, attention.num_heads :].chunk(2, dim=1)
+            attention.impl.do_kv_cache_update(attention, k, v, batch.cache.view(torch.uint8), batch.step.slots)
+            return None
 
         if self._settings.attention:
             cache, scales = attention.kv_cache.view(self._fp8), (float(attention._k_scale), float(attention._v_scale))

@@ -9,7 +9,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from harness.kernels import device, fp8, glu, matmul, rowwise
+from benchmarks.kernels.glu_kernel import matmul_glu
+from harness.kernels import device, fp8, matmul, rowwise
 from harness.kernels.decode_attention import decode_attention
 from harness.kernels.prefill_attention import prefill_attention
 
@@ -47,11 +48,13 @@ def attended(e4m3):
 
 LAUNCHES = {
     "decode": lambda e4m3: decode_attention(*paged(e4m3), *attended(e4m3)),
-    "prefill": lambda e4m3: prefill_attention(*paged(e4m3), ints(5), ints(4, 2), *attended(e4m3), tile_count=ints(1)),
+    "prefill": lambda e4m3: prefill_attention(
+        *paged(e4m3), ints(5), ints(4, 2), *attended(e4m3), blank(4, 8, 256, dtype=torch.float16), ints(1)
+    ),
     "matmul": lambda e4m3: matmul.matmul(*gemm_operands(e4m3, 8192), 0.1, BF16),
     "matmul_add": lambda e4m3: matmul.matmul_add(*gemm_operands(e4m3, 8192), 0.1, blank(2048, 8192)),
     "matmul_swiglu": lambda e4m3: matmul.matmul_swiglu(*gemm_operands(e4m3, 57344), 0.1, 0.1, e4m3),
-    "matmul_glu": lambda _: glu.matmul_glu(
+    "matmul_glu": lambda _: matmul_glu(
         *(blank(*shape, dtype=torch.float16) for shape in [(1024, 256), (21568, 256), (21568,), (1024, 21568)])
     ),
     "add_norm": lambda e4m3: rowwise.add_norm(blank(4, 8192), blank(4, 8192), blank(8192), 1e-5, 0.1, e4m3),
@@ -72,6 +75,7 @@ def test_compiles_and_fits(name, kernel, monkeypatch):
     )
     triton.runtime.driver.set_active(driver)
     monkeypatch.setattr("torch.version.hip", "7" if name == "gfx942" else None)
+    matmul.tiling_for.cache_clear()
     monkeypatch.setattr(device, "is_hopper", lambda _: name == "sm_90")
     monkeypatch.setattr(
         JITFunction, "run", lambda *args, **kwargs: compiled.append(launch(*args, **{**kwargs, "warmup": True}))

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.kernels.glu_kernel import matmul_glu
 from harness.base.errors import Fault
 from harness.data.lengths import LengthTable
-from harness.kernels import fp8, glu, matmul, reference, rowwise, self_check
+from harness.kernels import fp8, matmul, reference, rowwise, self_check
 from harness.kernels.attention import GraphBuffers, attend, plan_step
 from harness.kernels.bench.cases import Workbench
 from harness.kernels.bench.measure import measure
-from harness.kernels.decode_attention import DecodeTiling, decode_attention
+from harness.kernels.decode_attention import decode_attention
 from harness.kernels.layer import FusedLayer
 from harness.kernels.linear import Linear
 from harness.kernels.reference import relative_error
@@ -39,18 +40,18 @@ def poisoned_batch(lengths, new_tokens, shape, page):
 
 
 @pytest.mark.parametrize(
-    ("shape", "page", "tiling"),
+    ("shape", "page", "splits"),
     [
-        ((16, 2, 128), 16, DecodeTiling()),
-        ((6, 2, 64), 16, DecodeTiling(splits=4)),
-        ((2, 2, 64), 64, DecodeTiling(splits=2)),
+        ((16, 2, 128), 16, 1),
+        ((6, 2, 64), 16, 4),
+        ((2, 2, 64), 64, 2),
     ],
 )
-def test_decode_attention_on_ragged_contexts(shape, page, tiling):
-    lengths, angles = [1, 16, 33, 201], reference.rope_angles(201, shape[2], HALF, "cpu")
+def test_decode_attention_on_ragged_contexts(shape, page, splits):
+    lengths, angles = [1, 16, 129, 301], reference.rope_angles(301, shape[2], HALF, "cpu")
     batch, out = poisoned_batch(lengths, [1] * 4, shape, page)
     step = batch.step
-    decode_attention(batch.q, batch.cache, step.block_table, step.lengths, out, 0.007, 0.03, angles, tiling)
+    decode_attention(batch.q, batch.cache, step.block_table, step.lengths, out, 0.007, 0.03, angles, splits)
     for sequence in range(len(lengths)):
         rows, expected = batch.attention(sequence, 0.007, 0.03, angles)
         assert relative_error(out[rows], expected) < HALF_ERROR
@@ -60,20 +61,21 @@ def test_decode_attention_on_ragged_contexts(shape, page, tiling):
 def test_a_sequence_that_pads_a_graph_is_passed_by(splits):
     batch, out = poisoned_batch([5, 5], [1, 1], (4, 1, 64), 16)
     lengths = torch.tensor([5, 0], dtype=torch.int32)
-    decode_attention(
-        batch.q, batch.cache, batch.step.block_table, lengths, out, 0.01, 1, None, DecodeTiling(splits=splits)
-    )
+    decode_attention(batch.q, batch.cache, batch.step.block_table, lengths, out, 0.01, 1, None, splits)
     assert out[0].abs().sum() > 0
     assert out[1].isnan().all()
 
 
-@pytest.mark.parametrize("shape", [(8, 1, 128), (6, 2, 64)])
-@pytest.mark.parametrize(("dtype", "allowed"), [(HALF, HALF_ERROR), (FP8, 0.04)])
-def test_a_mixed_step_with_chunks_and_a_late_decode(shape, dtype, allowed):
-    lengths, new_tokens = [40, 7, 150, 37, 70, 2], [1, 1, 19, 37, 1, 2]
+@pytest.mark.parametrize(
+    ("shape", "dtype", "allowed", "with_fresh"),
+    [((8, 1, 128), HALF, HALF_ERROR, False), ((6, 2, 64), HALF, HALF_ERROR, True), ((6, 2, 64), FP8, 0.04, False)],
+)
+def test_a_mixed_step_with_chunks_and_a_late_decode(shape, dtype, allowed, with_fresh):
+    lengths, new_tokens = [40, 7, 150, 67, 70, 2], [1, 1, 19, 67, 1, 2]
     batch, out = poisoned_batch(lengths, new_tokens, shape, 16)
     out = out.to(dtype)
-    attend(batch.q, batch.cache, batch.step, out, 0.007, 0.4)
+    fresh = batch.entries().half() if with_fresh else None
+    attend(batch.q, batch.cache, batch.step, out, 0.007, 0.4, None, fresh)
     for sequence in range(len(lengths)):
         rows, expected = batch.attention(sequence, 0.007, 0.4)
         assert relative_error(out[rows], expected) < allowed
@@ -104,8 +106,9 @@ def test_one_graphs_launches_serve_any_mix_of_its_rows():
 
 @pytest.mark.parametrize("persistent", [True, False])
 @pytest.mark.parametrize(("tokens", "padding"), [(1, 0), (77, 48)])
-def test_gemms_at_odd_sizes_and_with_padded_weights(tokens, padding, persistent):
-    tiling = matmul.MatmulTiling(m=32, n=64, k=64, group=2, persistent=persistent)
+def test_gemms_at_odd_sizes_and_with_padded_weights(tokens, padding, persistent, monkeypatch):
+    tiling = matmul.MatmulTiling(32, 64, 64, 4, 2, persistent)
+    monkeypatch.setattr(matmul, "_GROUP", 2)
     x, weight = reference.random_fp8((tokens, 208), FP8, "cpu"), reference.random_fp8((160, 208 + padding), FP8, "cpu")
     weight, residual = weight[:, :208], torch.randn(tokens, 160, dtype=HALF)
     expected = reference.gemm(x, weight, 1e-4)
@@ -122,7 +125,7 @@ def test_gemms_at_odd_sizes_and_with_padded_weights(tokens, padding, persistent)
 def test_glu(depth):
     x, weight, bias, y = (torch.randn(shape, dtype=HALF) for shape in [(133, depth), (200, depth), (200,), (133, 200)])
     total = reference.gemm(x, weight, 1) + bias
-    assert relative_error(glu.matmul_glu(x, weight, bias, y), total + total * y) < HALF_ERROR
+    assert relative_error(matmul_glu(x, weight, bias, y), total + total * y) < HALF_ERROR
 
 
 def test_fp8_saturates():
@@ -175,8 +178,8 @@ def test_the_layer_against_llama_in_float64(library):
     x += exact(layer.down, reference.swiglu(exact(layer.gate_up, reference.rms_norm(x, layer.mlp_norm, 1e-5))))
 
     qkv = layer.before_attention(update, residual)
-    layer.write_cache(qkv, batch.positions, batch.step.slots, batch.cache)
-    update = layer.after_attention(layer.attend(qkv, batch.cache, batch.step), residual)
+    fresh = layer.write_cache(qkv, batch.positions, batch.step.slots, batch.cache)
+    update = layer.after_attention(layer.attend(qkv, batch.cache, fresh, batch.step), residual)
     assert (update is None) == (library == "triton")
     # Six roundings to FP8 lie on the way.
     assert relative_error(residual if update is None else residual + update, x) < 0.11

@@ -79,7 +79,7 @@ class Workbench:
         prompts = np.quantile(table.prompt_tokens, (np.arange(count) + 0.5) / count).astype(int).tolist()
         yield self.attention("prefill_attention", [], prompts)
         yield self.attention("mixed_attention", contexts(table, most), prompts)
-        for tokens in (min(token_counts), max(token_counts)):
+        for tokens in sorted({min(token_counts), max(token_counts)}):
             yield self.add_norm(tokens)
             yield self.rope_and_cache(tokens)
         for gemm, shape in self.shapes.items():
@@ -94,11 +94,11 @@ class Workbench:
         expected = [batch.attention(int(sequence), _SCORE_SCALE, _SCALE) for sequence in checked]
 
         def ours() -> Call:
-            cache = batch.cache.clone()
+            cache, fresh = batch.cache.clone(), batch.entries().half()
             out = batch.q.new_full(batch.q.flatten(1).shape, math.nan)
 
             def call() -> torch.Tensor:
-                attend(batch.q, cache, batch.step, out, _SCORE_SCALE, _SCALE)
+                attend(batch.q, cache, batch.step, out, _SCORE_SCALE, _SCALE, None, fresh)
                 return out
 
             return call
@@ -147,7 +147,7 @@ class Workbench:
             return reference.relative_error(replace(batch, cache=cache).entries(), expected)
 
         contenders = {"stock": lambda: stock.rope_and_cache(qkv.clone(), angles, batch, _SCALE), "triton": ours}
-        size = 3 * expected.numel()
+        size = 5 * expected.numel()
         return Case("rope_and_cache", tokens, size, 0, "stock", _to_fp8(contenders), error)
 
     def gemm(self, gemm: str, weight: torch.Tensor, tokens: int) -> Case:

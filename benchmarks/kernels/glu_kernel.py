@@ -1,10 +1,8 @@
 """The fused GEMM and GLU of AMD's benchmark, in 16 bits. Llama does not use it.
 
-With so short a K the work is all traffic, through the L2 cache as much as from memory. So each program keeps one
-tile of X for its whole life, and streams the weights and Y past it.
+With a short K the work is all traffic, through the L2 cache as much as from memory. So there each program keeps
+one tile of X for its whole life, and streams the weights and Y past it.
 """
-
-# mypy: allow-untyped-decorators
 
 import torch
 import triton
