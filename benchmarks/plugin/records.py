@@ -15,7 +15,7 @@ from harness.config.layers import Choices, resolve
 SYSTEMS = {"llama2-70b": "h200_x1_tuned_rehearsal", "llama3.1-8b": "h200_x1_8b_rehearsal"}
 TESTS = [f"{benchmark}/{scenario}" for benchmark in SYSTEMS for scenario in ("offline", "server", "interactive")]
 # Enough for a steady batch by the time that a quarter of the samples is done.
-PROFILE_S = {"offline": 100, "server": 80, "interactive": 40}
+PROFILE_S = {"offline": 100, "server": 80, "interactive": 25}
 
 
 def main() -> None:

@@ -14,18 +14,19 @@ engine:
     graphs: all
     last_layer: sampled
     matmul:
-      qkv: [[1, blaslt], [1025, triton]]
-      out: [[1, blaslt], [1025, triton]]
-      gate_up: [[1, blaslt], [385, triton]]
-      down: [[1, blaslt], [1025, triton]]
+      qkv: [[1, blaslt], [1537, triton]]
+      out: [[1, blaslt], [385, triton], [513, blaslt], [769, triton], [1025, blaslt], [1537, triton]]
+      gate_up: [[1, blaslt], [65, triton]]
+      down: [[1, blaslt], [385, triton], [513, blaslt], [769, triton], [1025, blaslt], [1537, triton]]
     schedule:
       step_tokens: [128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096]
 offline:
-  qps: 72
+  qps: 75
   engine:
     plugin:
       schedule: {defer_decodes: true}
 server:
-  qps: 60
+  # From benchmarks/plugin/deadlines.py, a simulation. `tokenrig search` finds your card's.
+  qps: 65
 interactive:
-  qps: 45
+  qps: 56

@@ -3,6 +3,8 @@ extends: h200_x1
 description: Llama-2-70B FP8 on one H200, with tokenrig's kernels and schedule.
 engine:
   options:
+    # The cache bounds the batch, and vLLM 0.35's pages of 64 tokens would leave 5% more of it unused.
+    block_size: 16
     max_num_seqs: 1536
     max_num_batched_tokens: 2048
     compilation_config:
@@ -12,20 +14,21 @@ engine:
     fusion: true
     graphs: all
     last_layer: sampled
-    # From `tokenrig bench kernels`.
     matmul:
       qkv: [[1, blaslt], [257, triton], [385, blaslt], [1025, triton]]
-      out: [[1, cutlass], [65, blaslt], [129, cutlass], [257, blaslt], [385, triton], [513, cutlass], [1025, triton]]
-      gate_up: [[1, cutlass], [17, blaslt], [65, triton], [129, blaslt], [385, triton]]
-      down: [[1, cutlass], [65, blaslt], [129, cutlass], [257, blaslt], [385, triton], [513, blaslt], [769, triton]]
+      out: [[1, cutlass], [65, triton], [129, blaslt], [193, triton], [257, blaslt], [513, triton]]
+      gate_up: [[1, cutlass], [17, triton], [129, blaslt], [257, triton]]
+      down: [[1, cutlass], [65, triton], [129, blaslt], [193, triton], [257, blaslt], [385, triton]]
     schedule:
-      step_tokens: [128, 256, 384, 512, 768, 1024, 1536, 2048]
+      step_tokens: [128, 192, 256, 320, 384, 512, 768, 1024, 1536, 2048]
 offline:
-  qps: 16
+  qps: 17
   engine:
     plugin:
-      schedule: {defer_decodes: true}
+      # Decodes can wait here, so only the sizes that cost least a token are kept.
+      schedule: {defer_decodes: true, step_tokens: [128, 256, 512, 1024, 1536, 2048]}
+# These two rates come from benchmarks/plugin/deadlines.py, a simulation. `tokenrig search` finds your card's.
 server:
-  qps: 15.5
+  qps: 15.6
 interactive:
-  qps: 10
+  qps: 10.6

@@ -13,12 +13,12 @@ from typing import NamedTuple
 from harness.config.plugin import ScheduleSettings
 
 # Prompts are spread over steps until they would take this share of their limit. The rest is kept for bursts.
-TTFT_AIM = 0.4
+TTFT_AIM = 0.5
 # Past this share a prompt is in danger, since it may have waited a step before the scheduler saw it.
-TTFT_DANGER = 0.85
+TTFT_DANGER = 0.75
 TPOT_AIM = 0.97
 # An answer is taken to last so many more steps, in which to make up for a slow one: few, unless a prompt is in danger.
-GRACE_STEPS, GRACE_STEPS_IN_DANGER = 8, 48
+GRACE_STEPS, GRACE_STEPS_IN_DANGER = 4, 48
 _REMEMBERED_STEPS = 9
 
 

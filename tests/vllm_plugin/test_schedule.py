@@ -1,6 +1,8 @@
 import pytest
 
-from harness.config.plugin import ScheduleSettings
+from benchmarks.plugin.deadlines import draw_queries, simulate
+from harness.config.layers import Choices, resolve
+from harness.config.plugin import ScheduleSettings, plugin_settings, with_limits
 from harness.vllm_plugin.schedule import Capacity, Progress, StepTimes, plan_step
 
 SIZES = (128, 256, 512)
@@ -44,7 +46,7 @@ def test_step_sizes(settings, decodes, waiting, tokens, admitted):
 
 
 def test_a_prompt_that_has_waited_gets_a_larger_step():
-    assert plan(DEADLINES, decoding(100), [50], waited_ms=160).tokens == 150
+    assert plan(DEADLINES, decoding(100), [50], waited_ms=180).tokens == 150
 
 
 def test_an_answer_near_its_limit_keeps_steps_small_until_a_prompt_is_in_danger():
@@ -84,3 +86,19 @@ def test_an_idle_engine_admits_one_request_however_large_the_headroom():
 
 def test_admission_stops_at_max_num_seqs():
     assert plan(OFFLINE, decoding(3), [5] * 9, ROOMY._replace(max_running=5)).admitted == 2
+
+
+@pytest.mark.slow
+def test_deadlines_meet_interactives_limits_at_a_rate_where_whole_tiles_miss_tpot():
+    settings = resolve(Choices("h200_x1_tuned_rehearsal"), "interactive")
+    limits = settings.rules.limits_for("interactive")
+    deadlines, tiles = (
+        simulate(
+            settings,
+            plugin_settings(with_limits(settings.engine.plugin, given)).schedule,
+            draw_queries(settings, qps=11.3, seed=0, arrivals_s=600),
+        )
+        for given in (limits, None)
+    )
+    assert deadlines["ttft_p99_ms"] < limits.ttft_ms
+    assert deadlines["tpot_p99_ms"] < limits.tpot_ms < tiles["tpot_p99_ms"]
