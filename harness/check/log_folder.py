@@ -110,7 +110,9 @@ def check_logs(inspection: Inspection, log: DetailLog, mode: Mode, limits: Laten
     inspection.has(log.path.with_name(SUMMARY_LOG))
     rule = "test06-log" if mode == "test06" else "summary-mismatch"
     verdict = inspection.read(log.path, lambda _: judge(log, limits, **how), rule)
-    inspection.add(_naming(log.path, finding) for finding in (verdict.findings if verdict else ()))
+    for finding in verdict.findings if verdict else ():
+        is_named = str(log.path) in finding.message
+        inspection.add([finding if is_named else replace(finding, message=f"{log.path}: {finding.message}")])
     return verdict.figures if verdict else Figures()
 
 
@@ -150,7 +152,3 @@ def _check_answers(inspection: Inspection, folder: Path, rules: Rules, target: T
         accuracy.check_truncated_log(inspection, folder, file)
     else:
         accuracy.check_whole_log(inspection, folder, samples, file)
-
-
-def _naming(path: Path, finding: Finding) -> Finding:
-    return finding if str(path) in finding.message else replace(finding, message=f"{path}: {finding.message}")

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from harness.base.files import read_json_object
 from harness.base.findings import Finding
@@ -36,8 +35,9 @@ def place_of(folder: Path) -> Place:
     if above[-2:-1] not in (["results"], ["compliance"]):
         return Place(name if benchmark_named(name) else None, scenario_of(name, scenario))
     submitter = Path(*above[:-2])
-    name = str(_read(submitter / MODEL_MAPPING_FILE).get(name, name))
-    system = _read(submitter / "systems" / f"{above[-1]}.json")
+    paths = submitter / MODEL_MAPPING_FILE, submitter / "systems" / f"{above[-1]}.json"
+    mapping, system = (Inspection().read(path, read_json_object, "") or {} for path in paths)
+    name = str(mapping.get(name, name))
     return Place(name, scenario_of(name, scenario), submitter.parent.name == "open", says_simulated(system))
 
 
@@ -89,7 +89,3 @@ def _was_given(log: DetailLog, limits: LatencyLimits) -> bool:
 
 def _letters(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.lower())
-
-
-def _read(path: Path) -> dict[str, Any]:
-    return Inspection().read(path, read_json_object, "") or {}

@@ -73,11 +73,6 @@ class Slot:
         return self.submitter_folder / top / self.system / self.benchmark / self.scenario
 
 
-def has_interactive_benchmark(rules: Rules) -> bool:
-    """In v5.0, Interactive was a benchmark of its own, whose scenarios were Offline and Server."""
-    return any("interactive" in name for name in rules.benchmark.folders)
-
-
 def benchmark_name(rules: Rules, target: Target, *, interactive: bool = False) -> str:
     folders = rules.benchmark.folders
     for name in folders:
@@ -104,7 +99,7 @@ def limits_of(rules: Rules, scenario: AnyScenario) -> LatencyLimits | None:
 def placements(rules: Rules, target: Target, scenarios: list[Scenario]) -> list[tuple[Scenario, str, str]]:
     """Each scenario with a benchmark and a scenario folder that its results go to."""
     benchmark = benchmark_name(rules, target)
-    if not has_interactive_benchmark(rules) or "interactive" not in scenarios:
+    if "interactive" not in scenarios or "Interactive" in scenario_folders(rules)[-1]:
         return [(scenario, benchmark, scenario.title()) for scenario in scenarios]
     interactive = benchmark_name(rules, target, interactive=True)
     places: list[tuple[Scenario, str, str]] = [("interactive", interactive, "Server")]
@@ -119,7 +114,8 @@ def scenario_folders(rules: Rules) -> list[tuple[str, ...]]:
     """The closed division needs one of each group."""
     if rules.benchmark.system_type == "edge":
         return [("Offline",), ("SingleStream",)]
-    has_folder = "interactive" in rules.benchmark.limits and not has_interactive_benchmark(rules)
+    # In v5.0, Interactive was a benchmark of its own, whose scenarios were Offline and Server.
+    has_folder = "interactive" in rules.benchmark.limits and "interactive" not in " ".join(rules.benchmark.folders)
     return [("Offline",), ("Server", "Interactive") if has_folder else ("Server",)]
 
 

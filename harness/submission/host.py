@@ -71,15 +71,13 @@ def describe_weights(
     """Only a manifest can tell how weights were quantized. `engine_options` are each scenario's."""
     manifest = read_manifest(checkpoint.folder)
     if manifest is not None and manifest.fingerprint == checkpoint.fingerprint:
-        calibration, official = manifest.calibration, benchmark.runner.dataset.calibration
-        is_official = calibration and is_copy_of(calibration, official)
+        rows, official = manifest.calibration, benchmark.runner.dataset.calibration
+        notes = render("calibration.md", manifest=manifest, is_official=rows and is_copy_of(rows, official))
         return {
             "starting_weights_filename": manifest.source.name,
             "weight_data_types": manifest.weight_dtype,
             "weight_transformations": f"quantization ({manifest.recipe})",
-            "calibration": render(
-                "calibration.md", manifest=manifest, calibration=calibration, is_official=is_official
-            ),
+            "calibration": notes,
         }
     dtype = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")
     quantized_on_load = any(

@@ -8,8 +8,7 @@ import filecmp
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness.base.errors import InputError
@@ -23,26 +22,12 @@ from harness.submission.results import Run
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-@dataclass(frozen=True)
 class Workspace:
-    root: Path
-
-    @property
-    def runs_folder(self) -> Path:
-        return self.root / "runs"
-
-    @property
-    def description_file(self) -> Path:
-        """Read unless the user names another."""
-        return self.runs_folder / "description.yaml"
-
-    @property
-    def _lock_file(self) -> Path:
-        return self.runs_folder / ".submission"
-
-    @property
-    def _staged(self) -> Path:
-        return self.runs_folder / ".staged"
+    def __init__(self, root: Path) -> None:
+        self.root, self.runs_folder = root, root / "runs"
+        # Read unless the user names another.
+        self.description_file = self.runs_folder / "description.yaml"
+        self._lock_file, self._staged = self.runs_folder / ".submission", self.runs_folder / ".staged"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -60,10 +45,8 @@ class Workspace:
         """Newest first. A record that cannot be read is that of a run to repeat."""
         runs = []
         for path in self.runs_folder.glob(f"*/{RUN_FILE}"):
-            try:
+            with suppress(InputError):
                 runs.append(Run(path.parent, read_record(path.parent)))
-            except InputError:
-                continue
         finished = [run for run in runs if run.record.status == "finished"]
         return sorted(finished, key=lambda run: (run.record.started_at, run.folder), reverse=True)
 
