@@ -1,9 +1,8 @@
 """`tokenrig submit`."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
@@ -15,11 +14,6 @@ from harness.cli.check import OfficialChecker, print_after_tree, results_as_json
 from harness.cli.output import finish
 from harness.cli.run import ModeName, ScenarioName
 from harness.cli.score import TargetName
-
-
-class DivisionName(StrEnum):
-    closed = "closed"
-    open = "open"
 
 
 def submit(
@@ -36,7 +30,9 @@ def submit(
         list[ScenarioName] | None,
         typer.Option("--scenario", case_sensitive=False, show_default="offline, server", help="Repeatable."),
     ] = None,
-    division: Annotated[DivisionName | None, typer.Option(case_sensitive=False, show_default="closed")] = None,
+    division: Annotated[
+        Literal["closed", "open"] | None, typer.Option(case_sensitive=False, show_default="closed")
+    ] = None,
     target: Annotated[
         TargetName | None, typer.Option(show_default="the strictest", help="The least accuracy target to meet.")
     ] = None,
@@ -85,7 +81,7 @@ def submit(
     root = out.expanduser() if out else RESULTS / ("mock-submission" if mock else "submission")
     request = Request(
         workspace=Workspace(root),
-        division=(division or (DivisionName.open if mock else DivisionName.closed)).value,
+        division=division or ("open" if mock else "closed"),
         target=target.value if target else None,
         rerun=[mode.value for mode in rerun or ()],
         best_of=best_of,
