@@ -96,7 +96,7 @@ def read_answered_run(path: Path, sources: Sources, *, own_model_first: bool = F
         answers = [_spelt(each for each in answer.tolist() if each not in benchmark.eos_ids) for answer in ids]
     else:
         tokenizer = _tokenizer_folder(record, sources.model, own_model_first)
-        if record is None:
+        if record is None and sources.benchmark:
             refuse_other_benchmarks_tokenizer(tokenizer, benchmark)
         answers = _decode(ids, tokenizer)
     _require_short(answers, "The answer to qsl_idx", log)

@@ -38,6 +38,8 @@ class Dataset:
     source_sha256: str | None = None
     source_md5: str | None = None
     ids: TokenRows | None = None
+    # Whose ids they are: the tokenizer of the benchmark for which the file was read.
+    vocabulary: str | None = None
     system_prompts: list[str] | None = None
     questions: list[str] | None = None
     references: list[str] | None = None
@@ -136,6 +138,7 @@ def _read(path: Path, benchmark: Benchmark, *_version: int) -> Dataset:
         source_sha256=file_sha256,
         source_md5=hashlib.md5(data, usedforsecurity=False).hexdigest(),
         ids=ids,
+        vocabulary=benchmark.runner.vocabulary.name,
         system_prompts=system_prompts,
         questions=questions,
         references=_texts(table, table.first_of(names.reference, "output", "response")),

@@ -51,19 +51,20 @@ def prompts_for(
 ) -> Prompts:
     """`checkpoint` is None where there is no tokenizer: a simulation, a rehearsal or a remote model."""
     runner = benchmark.runner
-    if dataset.ids is not None:
-        if checkpoint is None or checkpoint.has_tokenizer_of(benchmark):
-            # Decoding and encoding again would not give the same ids.
-            return Prompts(dataset.ids)
-        refuse_other_benchmarks_tokenizer(checkpoint, benchmark)
+    whose = dataset.vocabulary or runner.vocabulary.name
+    if dataset.ids is not None and (
+        checkpoint is None or (whose == runner.vocabulary.name and checkpoint.has_tokenizer_of(benchmark))
+    ):
+        # Decoding and encoding again would not give the same ids.
+        return Prompts(dataset.ids)
     if dataset.questions is None or dataset.system_prompts is None:
         raise InputError(
-            f"{dataset.name} holds only {runner.vocabulary.name} token ids, and the model has another tokenizer. "
-            f"Add a question column, or use a {runner.vocabulary.name} model."
+            f"{dataset.name} holds only {whose} token ids, and the model has another tokenizer. "
+            f"Add a question column, or use a {whose} model."
         )
 
     def noted(ids: TokenRows, method: str) -> Prompts:
-        cause = "has no token ids" if dataset.ids is None else f"has ids for {runner.vocabulary.name}'s tokenizer only"
+        cause = "has no token ids" if dataset.ids is None else f"has ids for {whose}'s tokenizer only"
         return Prompts(ids, Finding.info("prompt-encoding", f"The dataset {cause}; {method}."))
 
     questions = [runner.dataset.prompt_template.replace("{input}", question) for question in dataset.questions]

@@ -102,7 +102,7 @@ def test_another_benchmarks_tokenizer_gives_no_score(foreign_run):
     Path("llama3/tokenizer.json").write_text(json.dumps({"model": {"vocab": pieces}}))
     run = foreign_run("run", ["Rain"], ["Rain"])
     with pytest.raises(InputError, match="has Llama 3's tokenizer, and llama2-70b needs Llama 2's"):
-        read_answered_run(run.log, Sources("llama3", "rows.jsonl"))
+        read_answered_run(run.log, Sources("llama3", "rows.jsonl", "llama2-70b"))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 from harness.base.errors import InputError
 from harness.data.checkpoint import changed_files, find_checkpoint
 from harness.data.dataset import read_dataset
-from harness.data.prompts import load_tokenizer, prompts_for
+from harness.data.prompts import load_tokenizer, prompts_for, refuse_other_benchmarks_tokenizer
 from harness.rules.benchmarks import load_benchmark
 
 LLAMA2, LLAMA3 = load_benchmark("llama2-70b"), load_benchmark("llama3.1-8b")
@@ -42,7 +42,23 @@ def test_a_benchmarks_model_gets_the_stored_ids_untouched_and_anothers_is_refuse
     prompts = prompts_for(rows, right, benchmark=own)
     assert (prompts.ids[0], prompts.note) == (ids, None)
     with pytest.raises(InputError, match=f"{own.name} needs .* --benchmark .*{other.name}"):
-        prompts_for(rows, wrong, benchmark=own)
+        refuse_other_benchmarks_tokenizer(wrong, own)
+    refuse_other_benchmarks_tokenizer(right, own)
+
+
+@pytest.mark.parametrize("benchmark", [LLAMA2, LLAMA3], ids=lambda each: each.name)
+def test_a_llama_3_model_tries_llama_2s_rows_by_their_text(benchmark, monkeypatch):
+    class Tokenizer(list):
+        chat_template = None
+
+        def __call__(self, texts):
+            return {"input_ids": [[128000, 7]] * len(texts)}
+
+    monkeypatch.setattr("harness.data.prompts.load_tokenizer", lambda *_: Tokenizer())
+    llama3 = checkpoint(vocabulary=LLAMA3.runner.vocabulary.pieces, vocab_size=128256)
+    prompts = prompts_for(dataset(question="Why?", tok_input=STORED), llama3, benchmark=benchmark)
+    assert prompts.ids[0] == [128000, 7]
+    assert "has ids for Llama 2's tokenizer only" in prompts.note.message
 
 
 def test_another_vocabulary_of_the_same_size_is_not_llama2():
