@@ -13,7 +13,7 @@ from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint, CheckpointNotHere, find_checkpoint
 from harness.data.dataset import Dataset, is_copy_of, named_file, read_dataset
 from harness.data.lengths import draw_lengths, read_lengths
-from harness.data.prompts import draw_rows, prompts_for, synthetic_dataset
+from harness.data.prompts import draw_rows, prompts_for, refuse_other_benchmarks_tokenizer, synthetic_dataset
 from harness.data.workload import Workload
 from harness.engines.registry import engine_kind
 from harness.rules.benchmarks import Benchmark, all_benchmarks
@@ -55,6 +55,8 @@ def gather_inputs(settings: Settings, benchmark: Benchmark, *, dry_run: bool) ->
     # A system that names no benchmark may try any model on the default one, as it always could.
     if checkpoint and "benchmark" in settings.model_fields_set:
         refuse_other_benchmarks_model(checkpoint, benchmark)
+        if not settings.rehearsal:
+            refuse_other_benchmarks_tokenizer(checkpoint, benchmark)
     lengths_file = settings.rehearsal and settings.rehearsal.lengths
     lengths = read_lengths(Path(lengths_file).expanduser()) if lengths_file else None
     vocab_size = checkpoint.vocab_size if checkpoint else None

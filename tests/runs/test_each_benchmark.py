@@ -11,6 +11,7 @@ from harness.base.errors import InputError
 from harness.base.files import read_yaml, shipped_file
 from harness.config.layers import Choices, changed, resolve
 from harness.runs.folder import claim_folder, read_samples
+from harness.runs.inputs import gather_inputs
 from harness.runs.plan import prepare
 from harness.runs.progress import RunView
 from harness.runs.session import Session
@@ -64,6 +65,17 @@ def test_another_benchmarks_model_or_dataset_is_refused_before_anything_loads():
             plan(system, benchmark="llama3.1-8b", **flags)
     with pytest.raises(InputError, match="runs only llama2-70b"):
         plan("instant", benchmark="mixtral-8x7b")
+
+
+def test_another_benchmarks_tokenizer_is_refused_only_where_a_benchmark_is_named():
+    Path("small").mkdir()
+    Path("small/config.json").write_text(json.dumps({"model_type": "llama", "vocab_size": 128256}))
+    Path("small/model.safetensors").touch()
+    flags = {"model": "small", "dataset": "synthetic"}
+    settings = resolve(Choices(flags=flags), "offline")
+    assert gather_inputs(settings, settings.rules.benchmark, dry_run=True).checkpoint.name == "small"
+    with pytest.raises(InputError, match="has Llama 3's tokenizer, and llama2-70b needs"):
+        plan("demo", benchmark="llama2-70b", **flags)
 
 
 def test_a_system_that_names_no_benchmark_may_still_rehearse_any_shape():
