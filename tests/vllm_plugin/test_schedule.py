@@ -89,14 +89,14 @@ def test_admission_stops_at_max_num_seqs():
 
 
 @pytest.mark.slow
-def test_deadlines_meet_interactives_limits_at_a_rate_where_whole_tiles_miss_tpot():
+def test_deadlines_spend_spare_ttft_on_tpot():
     settings = resolve(Choices("h200_x1_tuned_rehearsal"), "interactive")
     limits = settings.rules.limits_for("interactive")
     deadlines, tiles = (
         simulate(
             settings,
             plugin_settings(with_limits(settings.engine.plugin, given)).schedule,
-            draw_queries(settings, qps=11.3, seed=0, arrivals_s=600),
+            draw_queries(settings, qps=11.8, seed=0, arrivals_s=100),
         )
         for given in (limits, None)
     )
