@@ -11,7 +11,7 @@ from harness.base.locks import locked
 
 
 class Workspace:
-    """Each stage's result gets its name only once it is whole."""
+    """Each stage's result gets its name only once it is whole. An empty file is named for the attempt's identity."""
 
     def __init__(self, out: Path) -> None:
         self.out = out
@@ -23,15 +23,15 @@ class Workspace:
         self.log = folder / "quantize.log"
 
     def holds_export_of(self, identity: str) -> bool:
-        return self.checkpoint.exists() and self._identity() == identity
+        return self.checkpoint.exists() and (self.folder / identity).exists()
 
     @contextmanager
     def claimed(self, identity: str) -> Iterator[None]:
         """Keeps what an earlier attempt with the same identity finished, and clears what any other left."""
         with locked(self.folder / "lock", "quantize"):
-            self._remove(".*" if self._identity() == identity else "*")
+            self._remove(".*" if (self.folder / identity).exists() else "*")
             self.status.unlink(missing_ok=True)
-            write_text(self.folder / "identity", identity)
+            write_text(self.folder / identity, "")
             try:
                 yield
             except (KeyboardInterrupt, InputError):
@@ -48,12 +48,6 @@ class Workspace:
         except OSError as error:
             raise Fault(f"Cannot move the checkpoint to {self.out}: {error.strerror}. Mend that and rerun.") from None
         shutil.rmtree(self.folder, ignore_errors=True)
-
-    def _identity(self) -> str | None:
-        try:
-            return (self.folder / "identity").read_text()
-        except (OSError, ValueError):
-            return None
 
     def _remove(self, pattern: str) -> None:
         for path in [*self.folder.glob(pattern), *self.checkpoint.glob(f"*/{pattern}")]:

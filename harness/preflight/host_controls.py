@@ -79,10 +79,8 @@ def read_controls(gpu_folders: Collection[Path | None] | None = None) -> dict[Co
 
 def by_key(values: Mapping[Control, str]) -> dict[str, str]:
     """Where CPUs or GPUs differ, each value is named."""
-    found = defaultdict(set)
-    for control, value in values.items():
-        found[control.key].add(value)
-    return {key: " or ".join(sorted(each)) for key, each in found.items()}
+    found = {key: {value for control, value in values.items() if control.key == key} for key in _FILES}
+    return {key: " or ".join(sorted(each)) for key, each in found.items() if each}
 
 
 def check_tuning(actual: Mapping[Control, str], wanted: Mapping[str, str], *, advise: bool) -> list[Finding]:

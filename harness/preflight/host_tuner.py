@@ -19,8 +19,8 @@ _SAVED = "run/tokenrig/host.json"
 
 
 class _Tuner:
-    def __init__(self) -> None:
-        self._lock: ExitStack | None = None
+    # Held from the first change on.
+    lock: ExitStack | None = None
 
     def apply(self, wanted: Mapping[str, str], gpu_folders: Collection[Path | None]) -> None:
         """What an earlier call set, and this one does not ask for, goes back."""
@@ -30,7 +30,7 @@ class _Tuner:
         if not changes and not (saved and os.access(host_root() / _SAVED, os.W_OK)):
             return
         try:
-            self._lock = self._lock or _locked()
+            self.lock = self.lock or _locked()
             before = {control.file: actual[control] for control in changes} | saved
             write_text(host_root() / _SAVED, json.dumps({"format_version": 1, "before": before}))
             _set(changes)
@@ -39,11 +39,6 @@ class _Tuner:
                 f"{first_line(error)} --tune-host needs root, and --privileged in a container; no virtual machine can "
                 f"cap a clock. Drop a setting with --set host.KEY=null. {_for_administrator(changes)}"
             ) from None
-
-    def restore(self) -> None:
-        if self._lock is not None:
-            with self._lock:
-                _restore()
 
 
 # There is one host, and one command in a process, however many sessions it opens.
@@ -60,7 +55,9 @@ def tuning_host() -> Iterator[None]:
     finally:
         _tuner = None
         try:
-            tuner.restore()
+            if tuner.lock is not None:
+                with tuner.lock:
+                    _restore()
         except Fault as error:  # a finished test keeps its verdict
             print_findings(make_console(stderr=True), [Finding.warning("host-left-tuned", str(error))])
 

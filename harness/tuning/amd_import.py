@@ -31,12 +31,13 @@ _SECTIONS = {
 _DEFAULTS = {"llm_config.dtype": "float16", "llm_config.kv_cache_dtype": "fp8", "env_config.HIP_FORCE_DEV_KERNARG": 1}
 _UNSET = (None, "None", "MISSING", "???")
 _ORDERS = {"ignore": "issued", "descending": "longest_first", "ascending": "shortest_first"}
+# These never carry over to another scenario.
+_PACE = ("qps", "samples", "loadgen.", "host.gpu_clock_mhz", "host.soc_pstate")
 _NO_COUNTERPART = "They steer AMD's harness itself, and have no counterpart."
 
 
 @dataclass
 class Imported:
-    benchmark: Benchmark | None = None
     # Each scenario's settings by dotted key, and the file that they came from.
     scenarios: dict[Scenario, dict[str, Any]] = field(default_factory=dict)
     sources: dict[Scenario, Path] = field(default_factory=dict)
@@ -59,7 +60,9 @@ class Imported:
         """What the scenarios share is said once, and so also serves a scenario that had no file."""
         first, *others = self.scenarios.values()
         shared = {key: value for key, value in first.items() if all(other.get(key) == value for other in others)}
-        shared = {"model": first.get("model")} | {key: value for key, value in shared.items() if not _is_pace(key)}
+        shared = {"model": first.get("model")} | {
+            key: value for key, value in shared.items() if not key.startswith(_PACE)
+        }
         sections: dict[str, Any] = {
             scenario: _nested({key: value for key, value in values.items() if shared.get(key) != value})
             for scenario, values in self.scenarios.items()
@@ -128,11 +131,11 @@ class _Translation:
             raise InputError(
                 f"{result.sources[scenario]} and {path} are both for {scenario}. Name one machine's files."
             )
-        if result.benchmark not in (None, benchmark):
+        if any(other["benchmark"] != benchmark.name for other in result.scenarios.values()):
             raise InputError(f"{path} is for {name}, unlike the files before it. Import one benchmark at a time.")
         if (backend := self._theirs.pop("backend", "vllm")) not in ("vllm", "ray"):
             raise InputError(f"{path} has backend {backend}. Start that server yourself, and use --system endpoint.")
-        result.benchmark, result.sources[scenario] = benchmark, path
+        result.sources[scenario] = path
         self._ours |= {"benchmark": benchmark.name, "replicas.ray": "auto" if backend == "ray" else None}
         return benchmark, scenario
 
@@ -251,11 +254,6 @@ def _refusal(option: dict[str, Any], package: Path | None) -> str | None:
     except InputError as error:
         return str(error)
     return None
-
-
-def _is_pace(key: str) -> bool:
-    """These never carry over to another scenario."""
-    return key in ("qps", "samples", "host.gpu_clock_mhz", "host.soc_pstate") or key.startswith("loadgen.")
 
 
 def _nested(flat: dict[str, Any]) -> dict[str, Any]:
