@@ -12,6 +12,7 @@ from harness.base.findings import Finding
 from harness.data.checkpoint import Checkpoint, find_checkpoint
 from harness.data.dataset import Dataset, named_file, read_dataset
 from harness.data.manifest import Calibration, Manifest, read_manifest
+from harness.data.prompts import refuse_other_benchmarks_tokenizer
 from harness.preflight.provenance import other_calibration
 from harness.preflight.quantization import Quantization
 from harness.preflight.weights import read_tensors
@@ -130,7 +131,9 @@ def _shape_of(source: Checkpoint) -> resources.Shape:
 def _benchmark_for(source: Checkpoint, named: Benchmark | None) -> Benchmark:
     owners = (each for each in all_benchmarks() if each.run and source.has_shape_of(each.run.model.shape))
     benchmark = named or next(owners, load_benchmark())
-    refuse_other_benchmarks_model(source, benchmark)
+    if named:
+        refuse_other_benchmarks_model(source, named)
+        refuse_other_benchmarks_tokenizer(source, named)
     return benchmark
 
 
