@@ -14,8 +14,7 @@ import triton
 import triton.language as tl
 
 from harness.kernels import device
-from harness.kernels.fp8 import to_output
-from harness.kernels.rowwise import load_rotated
+from harness.kernels.rowwise import load_rotated, to_output
 
 # A context is not split into parts shorter than this.
 _LEAST_SHARE = tl.constexpr(128)

@@ -15,8 +15,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness.kernels import device
-from harness.kernels.fp8 import to_output
-from harness.kernels.rowwise import silu_mul
+from harness.kernels.rowwise import silu_mul, to_output
 
 _STORE, _SWIGLU, _ADD = (tl.constexpr(i) for i in range(3))
 

@@ -10,8 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from harness.kernels.fp8 import to_output
-from harness.kernels.rowwise import load_rotated
+from harness.kernels.rowwise import load_rotated, to_output
 
 # A tile's rows hold every head of a group, which share their K and V. Two such programs fit on a Hopper processor.
 _ROWS, _CONTEXT_TOKENS = 64, 64

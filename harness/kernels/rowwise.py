@@ -7,7 +7,16 @@ import triton
 import triton.language as tl
 
 from harness.kernels import device
-from harness.kernels.fp8 import to_output
+
+
+@triton.jit
+def to_output(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """Round to `dtype`. FP8 saturates; e4m3fnuz stops at 224, as vLLM's doubled scales assume."""
+    if dtype == tl.float8e4nv:
+        x = tl.clamp(x, -448.0, 448.0)
+    elif dtype == tl.float8e4b8:
+        x = tl.clamp(x, -224.0, 224.0)
+    return x.to(dtype)
 
 
 @triton.jit

@@ -9,7 +9,6 @@ import torch
 from harness.base.errors import Fault
 from harness.kernels import reference, rowwise
 from harness.kernels.attention import GraphBuffers, attend
-from harness.kernels.fp8 import quantize
 from harness.kernels.layer import FusedLayer
 from harness.kernels.linear import GEMMS, Linear
 from harness.kernels.reference import PagedBatch, relative_error
@@ -77,7 +76,6 @@ def check_layer(layer: FusedLayer, token_counts: Sequence[int]) -> Iterator[Resu
     """Each GEMM runs at every count, since the count chooses its library and tiling."""
     weight, fp8 = layer.mlp_norm, layer.qkv.weight.dtype
     update, residual = torch.randn(2, _CHECKED_TOKENS, len(weight), device=weight.device, dtype=weight.dtype)
-    yield "quantize", relative_error(quantize(update, _SCALE, fp8), update.double() / _SCALE), _FP8_ERROR
     normed = reference.rms_norm(residual.double() + update, weight, layer.epsilon)
     scale = _fitting_scale(normed)
     out = rowwise.add_norm(update, residual, weight, layer.epsilon, scale, fp8)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from vllm._custom_ops import scaled_fp8_quant
 from vllm.distributed import get_tensor_model_parallel_world_size, tensor_model_parallel_all_reduce
 from vllm.forward_context import get_forward_context
 from vllm.logger import init_logger
@@ -17,7 +18,6 @@ from harness.config.plugin import Gemm, PluginSettings
 from harness.kernels import self_check
 from harness.kernels.attention import Step, last_tokens
 from harness.kernels.device import supported_gpu
-from harness.kernels.fp8 import quantize
 from harness.kernels.layer import FusedLayer
 from harness.kernels.linear import Linear
 from harness.kernels.reference import PagedBatch
@@ -57,7 +57,7 @@ class TokenrigLlamaForCausalLM(LlamaForCausalLM):
         for fused, layer in zip(self._fused, self.model.layers, strict=True):
             module, qkv = layer.self_attn, fused.before_attention(update, residual)
             if not self._settings.attention:
-                attended = _stock_attention(module, positions, fused, qkv)
+                attended = _stock_attention(module, positions, qkv)
             elif not steps:
                 attended = qkv.new_zeros((len(qkv), module.q_size), dtype=self._fp8)
             else:
@@ -141,7 +141,7 @@ class TokenrigLlamaForCausalLM(LlamaForCausalLM):
             yield from self_check.check_layer(fused, self._checked_token_counts)
 
 
-def _stock_attention(module: Any, positions: torch.Tensor, fused: FusedLayer, qkv: torch.Tensor) -> torch.Tensor:
+def _stock_attention(module: Any, positions: torch.Tensor, qkv: torch.Tensor) -> torch.Tensor:
     q, k, v = qkv.split([module.q_size, module.kv_size, module.kv_size], dim=-1)
     q, k = module.rotary_emb(positions, q, k)
-    return quantize(module.attn(q, k, v), fused.out.input_scale, fused.out.weight.dtype)
+    return scaled_fp8_quant(module.attn(q, k, v), module.o_proj.input_scale)[0]

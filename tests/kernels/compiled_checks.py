@@ -10,7 +10,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from benchmarks.kernels.glu_kernel import matmul_glu
-from harness.kernels import device, fp8, matmul, rowwise
+from harness.kernels import device, matmul, rowwise
 from harness.kernels.decode_attention import decode_attention
 from harness.kernels.prefill_attention import prefill_attention
 
@@ -59,7 +59,6 @@ LAUNCHES = {
     ),
     "add_norm": lambda e4m3: rowwise.add_norm(blank(4, 8192), blank(4, 8192), blank(8192), 1e-5, 0.1, e4m3),
     "swiglu": lambda e4m3: rowwise.swiglu(blank(4, 57344), 0.1, e4m3),
-    "quantize": lambda e4m3: fp8.quantize(blank(4, 8192), 0.1, e4m3),
     "rope_and_cache": lambda e4m3: rowwise.rope_and_cache(
         blank(4, 10240), ints(4).long(), blank(4096, 128), ints(4).long(), paged(e4m3)[1], 0.1, 0.1
     ),

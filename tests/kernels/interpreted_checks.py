@@ -9,7 +9,7 @@ import torch
 from benchmarks.kernels.glu_kernel import matmul_glu
 from harness.base.errors import Fault
 from harness.data.lengths import LengthTable
-from harness.kernels import fp8, matmul, reference, rowwise, self_check
+from harness.kernels import matmul, reference, rowwise, self_check
 from harness.kernels.attention import GraphBuffers, attend, plan_step
 from harness.kernels.bench.cases import Workbench
 from harness.kernels.bench.measure import measure
@@ -129,8 +129,8 @@ def test_glu(depth):
 
 
 def test_fp8_saturates():
-    x = torch.tensor([[1e4, -1e4, 0.75]], dtype=HALF)
-    assert fp8.quantize(x, 0.25, FP8).float().tolist() == [[448, -448, 3]]
+    gate_up = torch.tensor([[64, 64, 64, 100, -100, 0.75]], dtype=HALF)
+    assert rowwise.swiglu(gate_up, 1, FP8).float().tolist() == [[448, -448, 48]]
 
 
 @pytest.mark.parametrize("adds", [True, False])

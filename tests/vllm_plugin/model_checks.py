@@ -20,6 +20,7 @@ from vllm import ModelRegistry
 from vllm.model_executor.layers.quantization.utils import fp8_utils
 from vllm.platforms.cpu import CpuPlatform
 from vllm.v1.attention.backends import triton_attn
+from vllm.v1.attention.backends.registry import AttentionBackendEnum
 from vllm.v1.executor.uniproc_executor import ExecutorWithExternalLauncher
 from vllm.v1.kv_cache_interface import KVCacheLayout
 
@@ -31,7 +32,7 @@ from harness.vllm_plugin import entry, model, releases
 from harness.vllm_plugin.arguments import ARCHITECTURE
 from tests.kernels.interpreter import mend
 
-FP8 = torch.float8_e4m3fn
+FP8, CPU_ATTN = torch.float8_e4m3fn, AttentionBackendEnum.CPU_ATTN
 CONFIG = {
     "architectures": ["LlamaForCausalLM"], "model_type": "llama", "hidden_size": 256, "intermediate_size": 256,
     "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 128,
@@ -83,7 +84,7 @@ def as_on_a_gpu(monkeypatch):
     for module in ("harness.kernels.device", model.__name__):
         monkeypatch.setattr(f"{module}.supported_gpu", lambda _: SimpleNamespace(fp8=FP8))
     monkeypatch.setattr("torch.version.cuda", None)
-    monkeypatch.setattr(CpuPlatform, "get_attn_backend_cls", lambda _, chosen, **__: chosen.get_path())
+    monkeypatch.setattr(CpuPlatform, "get_attn_backend_cls", lambda _, chosen, **__: (chosen or CPU_ATTN).get_path())
     monkeypatch.setattr(triton_attn, "triton_reshape_and_cache_flash", write_by_index)
     monkeypatch.setattr(
         fp8_utils, "_maybe_pad_fp8_weight", lambda weight: torch.cat([weight, weight], 1)[:, : weight.shape[1]]
@@ -96,9 +97,11 @@ def as_on_a_gpu(monkeypatch):
 def answer(folder, plugin, rank, ranks):
     """Each answer's tokens, the logits of each step, and what the engine says of itself."""
     options = {
-        "kv_cache_dtype": "fp8", "block_size": 16, "max_num_seqs": 4, "max_num_batched_tokens": 24,
+        "max_num_seqs": 4, "max_num_batched_tokens": 24,
         "kv_cache_memory_bytes": 1 << 18, "enforce_eager": True, "distributed_executor_backend": "uni",
     }  # fmt: skip
+    if plugin.get("attention"):
+        options |= {"kv_cache_dtype": "fp8", "block_size": 16}
     if ranks > 1:
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
         ExecutorWithExternalLauncher._distributed_args = lambda _: (f"file://{Path.cwd()}/store", rank, rank)
@@ -154,8 +157,9 @@ def test_every_part_together_gives_transformers_logits(checkpoint):
     assert result.details["plugin"]["schedule"]["step_rows"] == [8, 24]
 
 
-def test_attention_alone_reads_the_cache_as_vllm_writes_it(checkpoint):
-    (result,) = run(checkpoint, {"attention": True})
+@pytest.mark.parametrize("part", ["attention", "fusion"])
+def test_either_part_works_beside_vllms_own(part, checkpoint):
+    (result,) = run(checkpoint, {part: True})
     assert worst_error(checkpoint, result) < ALLOWED_ERROR
 
 
