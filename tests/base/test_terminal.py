@@ -14,6 +14,14 @@ pytestmark = pytest.mark.slow
 RUN = [*COMMAND, "run", "offline", "--system", "instant", "--samples", "20", "--qps", "100", "--out", "run"]
 
 
+@pytest.fixture(autouse=True)
+def _not_under_nohup():
+    """A command inherits an ignored SIGHUP, and rightly keeps it so."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
 def status():
     return json.loads(Path("run/run.json").read_text())["status"]
 
@@ -33,7 +41,7 @@ def test_a_run_outlives_its_pipe_or_terminal(channel):
 
 def test_a_hang_up_that_no_terminal_sent_stops_a_run():
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    with subprocess.Popen([*RUN, "--set", "engine.options.load_s=600"], start_new_session=True, **quiet) as run:
+    with subprocess.Popen([*RUN, "--set", "engine.options.load_s=60"], start_new_session=True, **quiet) as run:
         wait_until(Path("run/replica_0.log").exists)
         run.send_signal(signal.SIGHUP)
 
