@@ -138,6 +138,7 @@ env:
   - vllm_use_standalone_compile
   - vllm_flashinfer_*
   - vllm_allreduce_*
+  - vllm_custom_allreduce_algo
   - vllm_batch_invariant
   - vllm_disable_compile_cache
   - vllm_cache_root

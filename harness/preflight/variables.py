@@ -14,7 +14,8 @@ from harness.engines.vllm_retired import VARIABLES, advice_on
 def variable_names(package: Path) -> frozenset[str]:
     """The keys of `environment_variables`, read from its source, since importing vLLM takes ten seconds or more."""
     source = (package / "envs.py").read_text(encoding="utf-8").partition("\nenvironment_variables")[2]
-    return frozenset(re.findall(r'^    "(\w+)":', source, re.MULTILINE))
+    # Its compiled kernels read one more.
+    return frozenset(re.findall(r'^    "(\w+)":', source, re.MULTILINE)) | {"VLLM_CUSTOM_ALLREDUCE_ALGO"}
 
 
 def check_variables(

@@ -4,6 +4,9 @@ import re
 import pytest
 
 from harness.base.errors import InputError
+from harness.base.files import SHIPPED, read_yaml
+from harness.config.harmless import doubtful_settings
+from harness.config.settings import EngineSettings
 from harness.data.checkpoint import find_checkpoint
 from harness.data.dataset import read_dataset
 from harness.engines import vllm_retired
@@ -38,6 +41,14 @@ def test_ignored_variables_get_a_replacement_or_a_spelling(package):
     assert "engine.env.VLLM_FP8_PADDING" in padding and "VLLM_ROCM_FP8_PADDING" in padding
     assert "in the environment" in scheduler and "prefill_schedule_interval" in scheduler
     assert "Did you mean VLLM_ROCM_USE_AITER?" in typo
+
+
+def test_the_variables_of_each_all_reduce_are_read_and_need_no_vouching(package):
+    algorithms = read_yaml(SHIPPED / "configs/collectives.yaml").values()
+    env = {name: value for algorithm in algorithms for name, value in algorithm.get("env", {}).items()}
+    assert "VLLM_CUSTOM_ALLREDUCE_ALGO" in env
+    assert check_variables(env, {}, package) == []
+    assert doubtful_settings(EngineSettings(name="vllm", env=env)) == {}
 
 
 def test_retired_names_are_known_without_vllm():
