@@ -97,7 +97,7 @@ options:
   - enable_prefix_caching=false
   - enable_lora=false
 
-# engine.env of any engine that runs a model here.
+# engine.env of any engine that runs a model here, and vLLM's variables in the shell.
 env:
   # Drivers and their libraries
   - cuda_*
@@ -143,8 +143,34 @@ env:
   - vllm_disable_compile_cache
   - vllm_cache_root
   - vllm_worker_multiproc_method
+  - vllm_enable_v1_multiprocessing
+  - vllm_enable_inductor_*
+  - vllm_deep_gemm_warmup
+  - vllm_kv_cache_layout
+  - vllm_memory_profiler_*
+  - vllm_allow_long_max_model_len
+  - vllm_allow_insecure_serialization
+  - vllm_*nccl*
+  - vllm_skip_p2p_check
+  - vllm_plugins=
+  - vllm_plugins=tokenrig
+  - vllm_config_root
+  - vllm_rpc_base_path
   - vllm_host_ip
+  - vllm_loopback_ip
+  - vllm_port
+  - vllm_api_key
+  - vllm_configure_logging
   - vllm_logging_level
+  - vllm_logging_color
+  - vllm_log_*
   - vllm_no_usage_stats
   - vllm_do_not_track
   - vllm_*_timeout*
+  # Set by vLLM's own images and builds
+  - vllm_usage_source
+  - vllm_build_*
+  - vllm_image_tag
+  - vllm_*cuda_compatibility*
+  - vllm_main_cuda_version
+  - vllm_use_precompiled

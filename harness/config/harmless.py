@@ -8,12 +8,13 @@ from harness.config.layers import flatten
 from harness.config.settings import EngineSettings
 
 
-def doubtful_settings(engine: EngineSettings) -> dict[str, str]:
-    """Each one's dotted key, and the name by which `engine.vouch` covers it."""
-    sections = {"options": flatten(engine.options) if engine.name == "vllm" else {}, "env": engine.env}
+def doubtful_settings(engine: EngineSettings, shell_env: dict[str, str]) -> dict[str, str]:
+    """Each one's dotted key or $NAME, and the name by which `engine.vouch` covers it."""
+    options = flatten(engine.options) if engine.name == "vllm" else {}
+    sources = [("engine.options.", "options", options), ("engine.env.", "env", engine.env), ("$", "env", shell_env)]
     doubtful = {
-        f"engine.{section}.{key}": key.partition(".")[0]
-        for section, values in sections.items()
+        prefix + key: key.partition(".")[0]
+        for prefix, section, values in sources
         for key, value in values.items()
         if value not in (None, []) and not _is_harmless(section, key.lower(), str(value).lower())
     }

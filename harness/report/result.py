@@ -193,6 +193,7 @@ def _add_record(result: Result, record: RunRecord) -> None:
             "names": sorted({str(host) for engine in record.engines if (host := engine.get("host"))}) or None,
         },
         "benchmark": record.benchmark,
+        **{f"${name}": value for name, value in record.shell_env.items()},
     }
     values = {**flatten(record.settings), **flatten(facts)}
     result.settings = {key: value for key, value in values.items() if not key.startswith("tune.")}

@@ -17,13 +17,17 @@ from harness.runs.record import CheckpointRecord, DatasetRecord, Kind, RunRecord
 
 
 def classify(
-    settings: Settings, rules: Rules, dataset: Dataset | DatasetRecord | None, checkpoint: CheckpointRecord | None
+    settings: Settings,
+    shell_env: dict[str, str],
+    rules: Rules,
+    dataset: Dataset | DatasetRecord | None,
+    checkpoint: CheckpointRecord | None,
 ) -> tuple[Kind, list[Finding]]:
     """Each finding bars a submission. An input that is None is not judged."""
     reasons = _other_inputs(settings, rules.benchmark, dataset) + _relaxed_rules(settings, rules)
     if settings.engine.name == "simulated":
         return "simulated", [bar("simulated", "no model runs, and every figure comes from a cost model"), *reasons]
-    reasons += _unvouched(settings.engine)
+    reasons += _unvouched(settings.engine, shell_env)
     if settings.rehearsal:
         return "rehearsal", [bar("rehearsal", "the weights are random and answer lengths are forced"), *reasons]
     reasons += _other_model(rules.benchmark, checkpoint) if checkpoint else []
@@ -37,7 +41,7 @@ def bars_of(record: RunRecord) -> list[Finding]:
     except InputError as error:
         return [bar("unverified", f"its settings cannot be read ({error})")]
     checkpoint = record.checkpoint and record.checkpoint.model_copy(update={"eos_ids": record.eos_ids})
-    _, bars = classify(settings, record.rules, record.dataset, checkpoint)
+    _, bars = classify(settings, record.shell_env, record.rules, record.dataset, checkpoint)
     bars += [bar("engine", engine["not_submittable"]) for engine in record.engines if engine.get("not_submittable")]
     if not bars and not (record.dataset and record.checkpoint and record.engines):
         bars.append(bar("unverified", "its record does not say which dataset, checkpoint and engines it ran on"))
@@ -62,13 +66,13 @@ def checkpoint_record(checkpoint: Checkpoint, benchmark: Benchmark, *, hashed: b
     )
 
 
-def vouched(engine: EngineSettings) -> list[str]:
-    """The dotted keys that the run is submittable with on the user's word alone."""
-    return [key for key, name in doubtful_settings(engine).items() if name in engine.vouch]
+def vouched(engine: EngineSettings, shell_env: dict[str, str]) -> list[str]:
+    """The keys that the run is submittable with on the user's word alone."""
+    return [key for key, name in doubtful_settings(engine, shell_env).items() if name in engine.vouch]
 
 
-def _unvouched(engine: EngineSettings) -> list[Finding]:
-    doubtful = {key: name for key, name in doubtful_settings(engine).items() if name not in engine.vouch}
+def _unvouched(engine: EngineSettings, shell_env: dict[str, str]) -> list[Finding]:
+    doubtful = {key: name for key, name in doubtful_settings(engine, shell_env).items() if name not in engine.vouch}
     names = ", ".join(dict.fromkeys([*engine.vouch, *doubtful.values()]))
     remedy = f"If it does, vouch for it with --set 'engine.vouch=[{names}]'"
     return [

@@ -20,6 +20,7 @@ from harness.planning.shape import load_shape
 from harness.preflight.checks import check_inputs, check_machine, gpu_folders, uses_gpus
 from harness.preflight.disk import check_disk
 from harness.preflight.host_tuner import ready_host
+from harness.preflight.variables import inherited_variables
 from harness.replicas import placement
 from harness.replicas.messages import Cluster, ReplicaSpec
 from harness.rules.benchmarks import Benchmark, Rules
@@ -38,6 +39,7 @@ class RunPlan:
     kind: Kind
     inputs: Inputs
     replicas: list[ReplicaSpec]
+    shell_env: dict[str, str]
     # Why it cannot be submitted, and what else the user should know.
     bars: list[Finding]
     notes: list[Finding]
@@ -123,13 +125,14 @@ def prepare(settings: Settings, mode: Mode = "performance", *, dry_run: bool = F
     inputs = gather_inputs(settings, rules.benchmark, dry_run=dry_run)
     engine = _engine_spec(settings, rules, inputs)
     facts = checkpoint_record(inputs.checkpoint, rules.benchmark) if inputs.checkpoint else None
-    run_kind, bars = classify(settings, rules, inputs.dataset, facts)
+    shell_env = inherited_variables(settings)
+    run_kind, bars = classify(settings, shell_env, rules, inputs.dataset, facts)
     kind.import_module().effective_options(engine)
     bars += [Finding.warning("unchecked", f"Not checked: {text}") for text in unchecked + inputs.absent]
     replicas = _replicas(settings, engine)
-    notes = inputs.notes + _notes(settings) + _shared_gpus(engine, replicas)
+    notes = inputs.notes + _notes(settings, shell_env) + _shared_gpus(engine, replicas)
     notes += _doctors_advice(settings, rules.benchmark, inputs, replicas)
-    plan = RunPlan(settings, mode, rules, run_kind, inputs, replicas, bars, notes)
+    plan = RunPlan(settings, mode, rules, run_kind, inputs, replicas, shell_env, bars, notes)
     plan.loadgen_spec(settings.qps, plan.time_scale)  # refuses a runaway size
     return plan
 
@@ -214,7 +217,7 @@ def gpus_per_replica(options: dict[str, Any]) -> int:
     return gpus
 
 
-def _notes(settings: Settings) -> list[Finding]:
+def _notes(settings: Settings, shell_env: dict[str, str]) -> list[Finding]:
     notes = []
     if settings.samples is not None and (settings.loadgen.min_duration_ms or settings.loadgen.min_query_count):
         message = (
@@ -222,7 +225,7 @@ def _notes(settings: Settings) -> list[Finding]:
             "have no effect. To use them, add --set samples=null."
         )
         notes.append(Finding.info("ignored-setting", message))
-    if keys := vouched(settings.engine):
+    if keys := vouched(settings.engine, shell_env):
         notes.append(Finding.info("vouched", f"The user vouches that these change no answer: {', '.join(keys)}."))
     if (scale := settings.engine.time_scale) != 1:
         message = (

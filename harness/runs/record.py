@@ -88,6 +88,8 @@ class RunRecord(BaseModel):
     token_dtype: str = "int32"
     eos_ids: list[int]
     settings: dict[str, Any]
+    # vLLM's variables that reached it from the shell, and not from the settings.
+    shell_env: dict[str, str] = Field(default_factory=dict)
     loadgen: dict[str, Any]
     dataset: DatasetRecord | None
     checkpoint: CheckpointRecord | None

@@ -93,8 +93,8 @@ def require_alike(identities: Sequence[Identity], *, settings: bool = True) -> N
 
 
 def unlike_origins(runs: Sequence[Run]) -> list[Finding]:
-    """Either may be harmless: a kernel update, or a system file that a search saved under a new name."""
-    first, *others = ({"system": run.record.system, **run.software} for run in runs)
+    """Each may be harmless: a kernel update, a log level, or a system file that a search saved under a new name."""
+    first, *others = ({"system": run.record.system, **run.software, **run.record.shell_env} for run in runs)
     return [
         Finding.warning("unlike-runs", f"{run.folder} differs from {runs[0].folder} in {different}.")
         for run, origin in zip(runs[1:], others, strict=True)

@@ -125,7 +125,7 @@ def test_an_fp8_rehearsal_runs_real_prompts_to_the_tables_lengths(vllm_installed
 
     outcome = tokenrig(
         "run", "offline", "--system", "demo_vllm", "--model", "config.json", "--dataset", "rows.jsonl",
-        "--samples", 6, "--qps", 1, *options, env={"XDG_CACHE_HOME": str(tmp_path)},
+        "--samples", 6, "--qps", 1, *options, env={"XDG_CACHE_HOME": str(tmp_path), "VLLM_API_KEY": "hunter2"},
     )  # fmt: skip
 
     assert (outcome.status, outcome.result["kind"], outcome.result["submittable"]) == (0, "rehearsal", False)
@@ -134,6 +134,8 @@ def test_an_fp8_rehearsal_runs_real_prompts_to_the_tables_lengths(vllm_installed
         2 * [(7, 5), (24, 70), (15, 2)]
     )
     assert (samples.prefill_s > 0).all()
-    engine = json.loads((outcome.folder / "run.json").read_text())["engines"][0]["details"]
+    record = json.loads((outcome.folder / "run.json").read_text())
+    assert record["shell_env"]["VLLM_API_KEY"] == "<redacted>"
+    engine = record["engines"][0]["details"]
     assert engine["effective"]["quantization"] == "quark"
     assert engine["effective"]["enable_prefix_caching"] is False

@@ -48,7 +48,7 @@ def test_the_variables_of_each_all_reduce_are_read_and_need_no_vouching(package)
     env = {name: value for algorithm in algorithms for name, value in algorithm.get("env", {}).items()}
     assert "VLLM_CUSTOM_ALLREDUCE_ALGO" in env
     assert check_variables(env, {}, package) == []
-    assert doubtful_settings(EngineSettings(name="vllm", env=env)) == {}
+    assert doubtful_settings(EngineSettings(name="vllm", env=env), {}) == {}
 
 
 def test_retired_names_are_known_without_vllm():

@@ -58,11 +58,12 @@ def test_changes_of_versions_host_and_checkpoint_are_named(runs, copy_of):
     checkpoint = {"name": "other", "folder": "other", "fingerprint": "f" * 64}
     folder = copy_of("new", whole=True, versions={"python": "4.0"}, host={"cpu_governor": "powersave"})
     path = folder / "run.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"checkpoint": checkpoint}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"checkpoint": checkpoint, "shell_env": {"VLLM_X": "1"}}))
     found = changes(load_one(runs[0], None), load_one(folder, None))
     assert {change["group"]: change["new"] for change in found} == {
         "checkpoint": "f" * 16,
         "host": "powersave",
+        "settings": "1",
         "versions": "4.0",
     }
 

@@ -82,6 +82,25 @@ def test_a_setting_not_known_to_be_harmless_bars_a_run_until_it_is_vouched_for(a
     assert [name in finding.message for finding in vouched.notes if finding.rule == "vouched"] == [True]
 
 
+def test_a_variable_in_the_shell_is_judged_like_one_in_the_system_file(vllm_installed, monkeypatch):
+    monkeypatch.setenv("VLLM_MODEL_REDIRECT_PATH", "/lab/smaller.json")
+    doubted = plan()
+    [reason] = [finding.message for finding in doubted.bars if finding.rule == "unvouched"]
+    assert doubted.kind == "trial" and "$VLLM_MODEL_REDIRECT_PATH" in reason
+    assert doubted.shell_env["VLLM_MODEL_REDIRECT_PATH"] == "/lab/smaller.json"
+    assert plan("engine.vouch=[VLLM_MODEL_REDIRECT_PATH]").kind == "full"
+    assert plan("replicas.ray=auto").kind == "full"
+
+
+def test_the_shell_of_vllms_image_needs_no_vouching(vllm_installed, monkeypatch):
+    names = "USAGE_SOURCE BUILD_COMMIT BUILD_URL IMAGE_TAG ENABLE_CUDA_COMPATIBILITY CUDA_COMPATIBILITY_PATH"
+    image = dict.fromkeys((f"VLLM_{name}" for name in names.split()), "0")
+    for name, value in (image | {"VLLM_URL": "not vLLM's own", "VLLM_ROCM_USE_AITER": "1"}).items():
+        monkeypatch.setenv(name, value)
+    overridden = plan("engine.env.VLLM_ROCM_USE_AITER=0")
+    assert (overridden.kind, overridden.shell_env) == ("full", image)
+
+
 def test_usual_settings_need_no_vouching():
     usual = ["load_format=SafeTensors", "compilation_config.cudagraph_mode=FULL", "hf_overrides=null", "seed=1"]
     assert plan(*(f"engine.options.{option}" for option in usual), "engine.env.NCCL_DEBUG=INFO").kind == "full"
@@ -91,9 +110,9 @@ def test_usual_settings_need_no_vouching():
 def test_no_shipped_system_or_tuning_range_needs_vouching(system):
     for scenario in ("offline", "server", "interactive"):
         settings = resolve(Choices(system), scenario)
-        assert doubtful_settings(settings.engine) == {}
+        assert doubtful_settings(settings.engine, {}) == {}
         ranges = {"options": dict.fromkeys(settings.tune.options, 1), "env": dict.fromkeys(settings.tune.env, "1")}
-        assert doubtful_settings(settings.engine.model_copy(update=ranges)) == {}
+        assert doubtful_settings(settings.engine.model_copy(update=ranges), {}) == {}
 
 
 @pytest.mark.parametrize(
@@ -106,6 +125,8 @@ def test_no_shipped_system_or_tuning_range_needs_vouching(system):
         ({"settings__loadgen__min_duration_ms": 1}, ["relaxed-rule"]),
         ({"settings__engine__options__hf_overrides__a": 1}, ["unvouched"]),
         ({"settings__engine__options__hf_overrides__a": 1, "settings__engine__vouch": ["hf_overrides"]}, []),
+        ({"shell_env__VLLM_PLUGINS": "tokenrig,mine"}, ["unvouched"]),
+        ({"shell_env__VLLM_PLUGINS": "tokenrig"}, []),
         ({"settings__unheard_of": 1}, ["unverified"]),
         ({"dataset__source_sha256": "0"}, ["dataset"]),
         ({"dataset": None}, ["unverified"]),

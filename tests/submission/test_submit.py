@@ -274,8 +274,10 @@ def test_a_run_made_elsewhere_replaces_one_test(finished, out):
     elsewhere = shutil.move(out / "runs" / names(finished)["server", "performance"], Path("elsewhere"))
     offline = (*SHORT, "--out", out, "--scenario", "offline")
     assert "its model is not known" in tokenrig(*offline).message("bad-input")
-    edit_record(elsewhere, vouched=["engine.options.hf_overrides"])
-    assert "hf_overrides" in tokenrig("submit", "--mock", elsewhere, "--out", out).message("vouched")
+    edit_record(elsewhere, vouched=["engine.options.hf_overrides"], shell_env={"VLLM_ROCM_USE_AITER": "1"})
+    replaced = tokenrig("submit", "--mock", elsewhere, "--out", out)
+    assert "hf_overrides" in replaced.message("vouched")
+    assert "VLLM_ROCM_USE_AITER" in replaced.message("unlike-runs")
     assert len(tokenrig(*offline).result["results"]) == 2
     assert "engine.options.hf_overrides" in json.loads((out / RESULT / "Server/measurements.json").read_text())["notes"]
     assert "vouches" in (out / RESULT / "Server/README.md").read_text()
