@@ -1,10 +1,11 @@
 """Reading the files that people bring, writing ours whole or not at all, and finding the shipped ones."""
 
+import glob
 import json
 import os
 import re
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -132,8 +133,14 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` only if the block finishes."""
+    """Yield a temporary path that becomes `path` only if the block finishes. What a killed writer left is removed."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    for left in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        from psutil import pid_exists
+
+        with suppress(OSError, ValueError):
+            if not pid_exists(int(left.suffixes[-2][1:])):
+                left.unlink()
     try:
         yield partial
         with partial.open("rb") as file:

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from harness.base.errors import WriteFault
@@ -22,6 +22,18 @@ def scratch_folder(parent: Path | None = None, mode: int = 0o700) -> Iterator[Pa
     with _owning(folder):
         folder.mkdir(mode)
         yield folder
+
+
+def socket_folder() -> AbstractContextManager[Path]:
+    """A Unix socket's path may have about 100 bytes, of which this folder's name takes 30 and one of vLLM's 36."""
+    return scratch_folder(None if len(tempfile.gettempdir().encode()) <= 32 else Path("/tmp"))
+
+
+def temp_variables(folder: Path) -> dict[str, str]:
+    """They send a child's temporary files to `folder`, but for those that its libraries must find again."""
+    temp = tempfile.gettempdir()
+    kept = {"RAY_TMPDIR": temp, "TORCHINDUCTOR_CACHE_DIR": f"{temp}/torchinductor_{os.getuid()}"}
+    return {"TMPDIR": str(folder)} | {name: os.environ.get(name, value) for name, value in kept.items()}
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The supervisor's hold on a set of replicas. Every wait here has a deadline."""
 
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -12,7 +11,7 @@ import zmq
 from harness.base.causes import logged_errors
 from harness.base.errors import Fault
 from harness.base.findings import Finding
-from harness.base.folders import scratch_folder
+from harness.base.folders import socket_folder, temp_variables
 from harness.config.settings import TimeoutSettings
 from harness.engines.protocol import EngineInfo, Request
 from harness.replicas import messages, ray_launcher
@@ -24,8 +23,6 @@ AnyReply = TypeVar("AnyReply", bound=messages.Reply)
 
 _POLL_MS = 100
 _STOP_GRACE_S = 3
-# The path of a Unix socket may have about 100 bytes.
-_MAX_TEMP_PATH = 50
 
 
 class ReplicaPool:
@@ -37,9 +34,8 @@ class ReplicaPool:
         # What the engines noticed in the last test, once for each rule.
         self.findings: list[Finding] = []
         self.context = zmq.Context()
-        short = len(tempfile.gettempdir().encode()) <= _MAX_TEMP_PATH
         self._cleanup = ExitStack()
-        self.socket_folder = self._cleanup.enter_context(scratch_folder(None if short else Path("/tmp")))
+        self.socket_folder = self._cleanup.enter_context(socket_folder())
         self.poller = zmq.Poller()
         self._sockets: list[Socket] = []
         self._tests = 0
@@ -57,7 +53,7 @@ class ReplicaPool:
         if self.specs[0].cluster is None:
             for index, spec in enumerate(self.specs):
                 address = Address(f"ipc://{self.socket_folder}/replica-{index}")
-                self.replicas.append(LocalReplica(spec, address, log_paths[index]))
+                self.replicas.append(LocalReplica(spec, address, log_paths[index], temp_variables(self.socket_folder)))
         else:
             self.replicas += ray_launcher.launch(
                 self.specs, log_paths, self.socket_folder, self.context, self.timeouts, tick

@@ -57,7 +57,7 @@ class ReplicaHost:
         # The file has no name, so nothing is left on the host however this process ends.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         address = Address(endpoint, Keys(public_key, secret_key, client_key))
-        self._replica = LocalReplica(spec, address, Path(f"/proc/self/fd/{self._log.fileno()}"))
+        self._replica = LocalReplica(spec, address, Path(f"/proc/self/fd/{self._log.fileno()}"), {})
         return endpoint, public_key
 
     def poll(self, kept_at: str) -> tuple[bytes, str | None]:

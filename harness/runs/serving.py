@@ -16,6 +16,7 @@ import psutil
 
 from harness.base.environment import LIBRARY_DEFAULTS
 from harness.base.errors import Fault, InputError
+from harness.base.folders import socket_folder, temp_variables
 from harness.config.layers import changed
 from harness.config.settings import Settings
 from harness.engines.vllm_options import engine_environment
@@ -91,8 +92,10 @@ def plan_server(settings: Settings, host: str, port: int, extra: Sequence[str], 
 @contextlib.contextmanager
 def serving(plan: ServerPlan, log_path: Path, tick: Callable[[], None]) -> Iterator[Child]:
     """Yields once the server listens, which vLLM does only when its engines are ready."""
-    server = Child("harness.engines.vllm_server", json.dumps(plan.arguments()).encode(), log_path, plan.env)
-    try:
+    with socket_folder() as scratch, contextlib.ExitStack() as stack:
+        env = temp_variables(scratch) | plan.env
+        server = Child("harness.engines.vllm_server", json.dumps(plan.arguments()).encode(), log_path, env)
+        stack.callback(_stop, server)
         limit_s = plan.run.settings.timeouts.startup_s
         deadline_s = time.monotonic() + limit_s
         while not _listens(server.pid, plan.port):
@@ -103,10 +106,12 @@ def serving(plan: ServerPlan, log_path: Path, tick: Callable[[], None]) -> Itera
                     f"vLLM's server was not ready in {limit_s:g} s (timeouts.startup_s). Its log is {log_path}."
                 )
         yield server
-    finally:
-        if server.cause_of_death() is None:
-            os.kill(server.pid, signal.SIGTERM)
-        server.stop(_GRACE_S)
+
+
+def _stop(server: Child) -> None:
+    if server.cause_of_death() is None:
+        os.kill(server.pid, signal.SIGTERM)
+    server.stop(_GRACE_S)
 
 
 def watch(server: Child) -> None:

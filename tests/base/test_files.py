@@ -49,6 +49,20 @@ def test_a_failed_write_has_its_own_type(tmp_path):
         write_text(tmp_path / "absent" / "a", "")
 
 
+def test_a_write_removes_what_a_killed_writer_left_and_spares_a_live_one(tmp_path):
+    script = "import sys\nfrom harness.base.files import *\nwith replacing(Path(sys.argv[1])) as f: print(f); input()"
+    pipes, path = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}, tmp_path / "a[1].json"
+    with subprocess.Popen([sys.executable, "-uc", script, path], cwd=ROOT, **pipes) as writer:
+        (theirs := tmp_path / writer.stdout.readline().strip()).touch()
+        write_text(path, "")
+        assert theirs.exists()
+        writer.kill()
+
+    write_text(path, "")
+
+    assert list(tmp_path.iterdir()) == [path]
+
+
 def test_a_lock_admits_one_at_a_time(tmp_path):
     for _ in range(2):
         with (

@@ -5,18 +5,21 @@ import shlex
 import socket
 import subprocess
 from itertools import pairwise
+from pathlib import Path
 
 import psutil
 import pytest
 
 from harness.base.errors import InputError
+from harness.base.folders import socket_folder
 from harness.config.layers import Choices, resolve
 from harness.runs.serving import plan_server
 from tests.support import COMMAND, tokenrig, wait_until
 
-# Stands in for vLLM's entry point: it starts a helper, and listens unless told to fail.
+# Stands in for vLLM's entry point: it starts a helper, makes a temporary folder, and listens unless told to fail.
 STAND_IN = """
-import socket, subprocess, sys, time
+import pathlib, socket, subprocess, sys, tempfile, time
+pathlib.Path("litter").write_text(tempfile.mkdtemp())
 subprocess.Popen(["sleep", "600"])
 if "--fail" in sys.argv:
     sys.exit("No room for the KV cache")
@@ -75,7 +78,7 @@ def serve(small_model, tmp_path, vllm_installed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("ending", "status"), [("terminate", 0), ("kill", -9)])
-def test_it_says_when_it_is_ready_holds_its_port_and_leaves_no_process(serve, ending, status):
+def test_it_says_when_it_is_ready_holds_its_port_and_leaves_nothing(serve, ending, status):
     with subprocess.Popen([*COMMAND, *serve, "--port", "0", "--json"], stdout=subprocess.PIPE, text=True) as process:
         ready = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
         port = int(ready["url"].removeprefix("http://127.0.0.1:"))
@@ -86,6 +89,11 @@ def test_it_says_when_it_is_ready_holds_its_port_and_leaves_no_process(serve, en
     assert process.returncode == status and "Choose another --host or --port" in rival.message("bad-input")
     assert len(children) == 3
     wait_until(lambda: all(not child.is_running() or child.status() == "zombie" for child in children))
+    if ending == "kill":
+        with socket_folder():  # as the next command does
+            pass
+    litter = Path(Path("litter").read_text())
+    wait_until(lambda: not litter.exists())
 
 
 @pytest.mark.slow
