@@ -5,13 +5,20 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
+
+import psutil
 
 import harness
 from harness.base.causes import log_tail, logged_errors
 from harness.base.errors import WriteFault, last_line
 from harness.base.folders import free_bytes
+
+# Python's resource tracker ignores TERM, and once the rest have died it frees the shared memory that vLLM made.
+_GUARDIAN = """read -r _; kill -s TERM -- -$0
+for _ in $(seq 30); do kill -s 0 -- -$0 || exit; sleep 0.1; done; kill -s KILL -- -$0"""
 
 
 class Child:
@@ -44,7 +51,7 @@ class Child:
         except OSError as error:
             raise WriteFault(f"Cannot start {module} with its log at {log_path}: {error.strerror}.") from None
         self._guardian = subprocess.Popen(
-            ["/bin/sh", "-c", f"read -r _; kill -s KILL -- -{self.pid}"],
+            ["/bin/sh", "-c", _GUARDIAN, str(self.pid)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -78,9 +85,19 @@ class Child:
             self._process.wait(grace_s)
         if self._guardian.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGTERM)
+                deadline_s = time.monotonic() + 3
+                while any(map(self._lives_in_group, psutil.pids())) and time.monotonic() < deadline_s:
+                    time.sleep(0.01)
                 os.killpg(self.pid, signal.SIGKILL)
             self._guardian.kill()
             self._guardian.communicate()
         # A process inside a hung GPU driver may not die at once.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
+
+    def _lives_in_group(self, pid: int) -> bool:
+        """In a container, nobody may reap a dead orphan."""
+        with contextlib.suppress(OSError, psutil.Error):
+            return os.getpgid(pid) == self.pid and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        return False

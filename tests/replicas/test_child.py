@@ -1,5 +1,6 @@
 import os
 import signal
+from multiprocessing.shared_memory import SharedMemory
 
 import pytest
 
@@ -26,6 +27,21 @@ def test_a_death_is_reported_with_the_logs_last_words_as_plain_text(tmp_path, wr
         assert child.cause_of_death().endswith(f"{log}{ending}")
     finally:
         child.stop()
+
+
+@pytest.mark.parametrize("deaf", [False, True])
+def test_a_stop_frees_shared_memory_and_ends_even_a_child_that_ignores_it(tmp_path, deaf):
+    (tmp_path / "sleeper.py").write_text(
+        "import signal, time; from multiprocessing.shared_memory import SharedMemory\n"
+        + ("signal.signal(15, signal.SIG_IGN); print('none')" if deaf else "print(SharedMemory(None, True, 1).name)")
+        + "; time.sleep(600)"
+    )
+    child = Child("sleeper", b"", tmp_path / "child.log", {"PYTHONPATH": str(tmp_path)})
+    name = wait_until(lambda: child.log_path.read_text().strip())
+    child.stop()
+    assert ("SIGKILL" if deaf else "SIGTERM") in child.cause_of_death()
+    with pytest.raises(FileNotFoundError):
+        SharedMemory(name)
 
 
 def test_a_death_on_a_full_disk_says_so(tmp_path, monkeypatch):
