@@ -10,6 +10,7 @@ from harness.base.errors import InputError
 from harness.base.findings import has_errors
 from harness.cli import options
 from harness.cli.output import finish
+from harness.rules.benchmarks import load_rules
 
 _MAX_SECONDS = 86_400
 
@@ -36,7 +37,6 @@ def collectives(
     from harness.base.progress import ProgressView
     from harness.collectives.bench import bench_collectives, find_rendezvous, plan_workload
     from harness.collectives.display import print_collectives
-    from harness.rules.benchmarks import load_rules
     from harness.runs.folder import claim_folder
 
     for name, value in [("--seconds", seconds), ("--timeout", timeout)]:

@@ -9,8 +9,10 @@ from rich.console import Console
 
 from harness.base.console import make_console, print_findings
 from harness.base.errors import InputError
+from harness.base.files import shipped_file, write_text
 from harness.cli import options
 from harness.cli.output import finish
+from harness.config.layers import Choices, resolve
 
 _TOKENS = (16, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048)
 
@@ -27,9 +29,6 @@ def kernels(
     as_json: options.Json = False,
 ) -> None:
     """Check each kernel against float64, time it against stock vLLM's, and say which to switch on."""
-    from harness.base.files import shipped_file
-    from harness.config.layers import Choices, resolve
-
     settings = resolve(Choices(system) if system else Choices(), "offline")
     if out and (out.exists() or not out.parent.is_dir() or not system or settings.engine.name != "vllm"):
         raise InputError("--out needs the name of a new file in a folder that exists, and a vLLM --system to extend.")
@@ -59,8 +58,6 @@ def kernels(
 def write_system(path: Path, system: str, plugin: Mapping[str, Any]) -> None:
     """Every kernel key is given, so that none of the system's own survives beside what was measured."""
     import yaml
-
-    from harness.base.files import write_text
 
     fused: dict[str, Any] = {
         "graphs": "all" if plugin["fusion"] else "decode",

@@ -12,6 +12,7 @@ from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
 from harness.cli.run import ScenarioName
+from harness.rules.benchmarks import load_benchmark
 
 if TYPE_CHECKING:
     from harness.check.tree import TreeCheck
@@ -39,7 +40,6 @@ def check(
     from harness.check.log_folder import check_log_folder, holds_one_test
     from harness.check.official import find_official_checker, run_official_checker
     from harness.check.tree import check_tree
-    from harness.rules.benchmarks import load_benchmark
 
     path = path.expanduser()
     if not path.exists():

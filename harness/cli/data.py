@@ -10,6 +10,7 @@ from harness.base.errors import InputError
 from harness.base.findings import Finding
 from harness.cli import options
 from harness.cli.output import finish
+from harness.rules.benchmarks import load_benchmark
 
 
 def data(
@@ -33,7 +34,6 @@ def data(
     from harness.base.progress import ProgressView
     from harness.data import acquire
     from harness.data.dataset import DATA_FOLDER
-    from harness.rules.benchmarks import load_benchmark
 
     if sum([dataset is not None, url is not None or calibration_only, rebuild]) > 1:
         raise InputError("Choose one way: a download (--url, --calibration-only), --dataset FILE, or --rebuild.")

@@ -10,16 +10,17 @@ from harness.base.console import print_findings
 from harness.base.findings import has_errors
 from harness.cli import options
 from harness.cli.output import finish
+from harness.config.layers import Choices, resolve
+from harness.config.settings import Settings
+from harness.rules.standing import print_calmly
 
 if TYPE_CHECKING:
-    from harness.config.layers import Choices
-    from harness.config.settings import Settings
     from harness.runs.checkup import Checkup
 
 
 @options.with_choices
 def doctor(
-    choices: "Choices",
+    choices: Choices,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the runs will be written.")] = Path("results"),
     restore: Annotated[
         bool, typer.Option("--restore-host", help="Only put back what a killed --tune-host had changed.")
@@ -28,9 +29,7 @@ def doctor(
     as_json: options.Json = False,
 ) -> None:
     """Check the host, checkpoint, dataset and settings. Loads no weights and changes nothing."""
-    from harness.config.layers import resolve
     from harness.preflight.host_tuner import restore_host
-    from harness.rules.standing import print_calmly
     from harness.runs.checkup import examine
 
     if restore:
@@ -64,7 +63,7 @@ def _print_host(console: Console, checkup: "Checkup") -> None:
         console.print(table)
 
 
-def _next_command(choices: "Choices", settings: "Settings", passed: bool) -> list[str]:
+def _next_command(choices: Choices, settings: Settings, passed: bool) -> list[str]:
     from harness.data.dataset import named_file, official_files
     from quantize.plan import source_of
     from quantize.recipe import built_in_recipes

@@ -13,6 +13,7 @@ from harness.base.console import print_findings
 from harness.base.text import one_line
 from harness.cli import options
 from harness.cli.output import finish
+from harness.rules.benchmarks import load_benchmark
 from harness.rules.rounds import Mode, Scenario
 
 _ANY_CASE = typer.Option(case_sensitive=False)
@@ -36,7 +37,6 @@ def list_runs(
     """List runs, the newest or the best first."""
     from harness.report.discovery import read_tests
     from harness.report.listing import read_row
-    from harness.rules.benchmarks import load_benchmark
     from harness.runs.folder import RESULTS
 
     name = benchmark and load_benchmark(benchmark).name

@@ -5,13 +5,12 @@ import inspect
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 
-if TYPE_CHECKING:
-    from harness.config.layers import Choices
+from harness.config.layers import DEFAULT_SYSTEM, Choices
 
 System = Annotated[str, typer.Option("--system", metavar="NAME|FILE", help="A built-in system or a YAML file.")]
 Model = Annotated[str | None, typer.Option("--model", help="A Hugging Face folder or hub name.")]
@@ -48,10 +47,8 @@ TuneHost = Annotated[
 ]
 
 
-def choices(system: str, assignments: list[str] | None, user_conf: Path | None = None, **flags: Any) -> "Choices":
+def choices(system: str, assignments: list[str] | None, user_conf: Path | None = None, **flags: Any) -> Choices:
     """`flags` are top-level settings such as benchmark, model, dataset, round, qps and samples; None is "not given"."""
-    from harness.config.layers import Choices
-
     return Choices(system, user_conf, tuple(assignments or ()), flags)
 
 
@@ -63,7 +60,7 @@ def _chosen(
     user_conf: UserConf = None,
     round_name: Round = None,
     assignments: Set = None,
-) -> "Choices":
+) -> Choices:
     return choices(system, assignments, user_conf, benchmark=benchmark, model=model, dataset=dataset, round=round_name)
 
 
@@ -81,9 +78,8 @@ def with_choices(command: Callable[..., None]) -> Callable[..., None]:
     return gathering
 
 
-def repeated(choices: "Choices") -> list[str]:
+def repeated(choices: Choices) -> list[str]:
     """The options with which another command gets the same system and inputs, but not the same rate or length."""
-    from harness.config.layers import DEFAULT_SYSTEM
     from harness.runs.record import may_hold_secret
 
     words = ["--system", choices.system] * (choices.system != DEFAULT_SYSTEM)

@@ -9,6 +9,7 @@ from harness.base.console import make_console
 from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
+from harness.config.layers import resolve
 
 
 def quantize(
@@ -31,7 +32,6 @@ def quantize(
 ) -> None:
     """Make an FP8 or 4-bit checkpoint with Quark, and audit it against its source."""
     from harness.base.progress import ProgressView
-    from harness.config.layers import resolve
     from quantize import summary, supervise
     from quantize.plan import Request, prepare, source_of
     from quantize.recipe import load_recipe

@@ -11,9 +11,9 @@ from rich.console import Console
 from harness.base.console import make_console
 from harness.cli import options
 from harness.cli.output import finish
+from harness.config.layers import Choices, resolve
 
 if TYPE_CHECKING:
-    from harness.config.layers import Choices
     from harness.runs.plan import RunPlan
     from harness.runs.record import RunRecord
 
@@ -32,7 +32,7 @@ class ModeName(StrEnum):
 
 @options.with_choices
 def run(
-    choices: "Choices",
+    choices: Choices,
     scenario: Annotated[ScenarioName, typer.Argument(case_sensitive=False)],
     mode: Annotated[ModeName, typer.Option(case_sensitive=False)] = ModeName.performance,
     qps: Annotated[float | None, typer.Option(help="Target rate. By default the system file's, or measured.")] = None,
@@ -45,7 +45,6 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Run one LoadGen test and judge it."""
-    from harness.config.layers import resolve
     from harness.runs.folder import claim_folder
     from harness.runs.plan import prepare
     from harness.runs.progress import RunView
@@ -78,7 +77,7 @@ def run(
     finish(result, show, as_json=as_json, passed=record.passed)
 
 
-def _next_command(record: "RunRecord", folder: Path, choices: "Choices") -> list[object]:
+def _next_command(record: "RunRecord", folder: Path, choices: Choices) -> list[object]:
     if record.mode != "performance":
         return ["score" if record.mode == "accuracy" and record.passed else "check", folder]
     if record.scenario == "offline" and record.passed:

@@ -12,10 +12,10 @@ from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
 from harness.cli.run import ScenarioName
+from harness.config.layers import DEFAULT_SYSTEM, Choices, resolve
 
 if TYPE_CHECKING:
     from harness.accuracy.answers import AnsweredRun, Sources
-    from harness.config.layers import Choices
 
 
 class TargetName(StrEnum):
@@ -25,7 +25,7 @@ class TargetName(StrEnum):
 
 @options.with_choices
 def score(
-    choices: "Choices",
+    choices: Choices,
     folder: Annotated[Path | None, typer.Argument(metavar="RUN", help="An accuracy run's folder, or its log.")] = None,
     baseline: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Judge against this run of the same rows, sample by sample.")
@@ -49,7 +49,6 @@ def score(
     from harness.accuracy.answers import Sources, read_answered_run
     from harness.accuracy.display import print_score
     from harness.accuracy.scoring import save_score, score_run
-    from harness.config.layers import DEFAULT_SYSTEM
 
     if (folder is None) == (scenario is None):
         raise InputError("Name an accuracy run's folder, or give --run offline to make one, but not both.")
@@ -89,10 +88,9 @@ def score(
 
 
 def _run_accuracy_test(
-    choices: "Choices", scenario: ScenarioName, out: Path | None, baseline: "AnsweredRun | None", why: bool
+    choices: Choices, scenario: ScenarioName, out: Path | None, baseline: "AnsweredRun | None", why: bool
 ) -> tuple[Path, "Sources"]:
     from harness.accuracy.answers import sources_for_scoring
-    from harness.config.layers import resolve
     from harness.runs.folder import claim_folder
     from harness.runs.plan import prepare
     from harness.runs.progress import RunView

@@ -11,9 +11,9 @@ from harness.base.console import format_duration, make_console, print_findings
 from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
+from harness.config.layers import Choices
 
 if TYPE_CHECKING:
-    from harness.config.layers import Choices
     from harness.tuning.ladder import Probe
     from harness.tuning.search import Search
 
@@ -31,7 +31,7 @@ def checked_budget(budget_s: float | None) -> float | None:
 
 @options.with_choices
 def search(
-    choices: "Choices",
+    choices: Choices,
     scenario: OnlineScenario = "server",
     qps: Annotated[float | None, typer.Option(help="Start here, in place of measuring Offline.")] = None,
     samples: Annotated[int | None, typer.Option(min=1, help="Make each probe a trial of this many queries.")] = None,

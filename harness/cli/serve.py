@@ -10,6 +10,7 @@ from harness.base.errors import Fault, InputError
 from harness.base.findings import Finding
 from harness.cli import options
 from harness.cli.output import finish, print_json
+from harness.config.layers import resolve
 from harness.rules.rounds import Scenario
 
 
@@ -31,7 +32,6 @@ def serve(
 ) -> None:
     """Serve a system's tuned engine through vLLM's OpenAI-compatible server, until Ctrl-C."""
     from harness.base.progress import ProgressView
-    from harness.config.layers import resolve
     from harness.runs.folder import claim_folder
     from harness.runs.serving import plan_server, serving, watch
 

@@ -9,11 +9,16 @@ from rich.console import Console
 
 from harness.base.console import make_console
 from harness.base.errors import InputError
+from harness.base.findings import has_errors
 from harness.cli import options
 from harness.cli.check import OfficialChecker, print_after_tree, results_as_json
 from harness.cli.output import finish
 from harness.cli.run import ModeName, ScenarioName
 from harness.cli.score import TargetName
+from harness.config.layers import resolve
+from harness.rules.benchmarks import load_benchmark
+from harness.rules.rounds import Scenario
+from harness.rules.standing import print_calmly
 
 
 def submit(
@@ -62,13 +67,8 @@ def submit(
 ) -> None:
     """Run every required test, then write and check the submission tree. Resumable."""
     from harness.accuracy.answers import Sources
-    from harness.base.findings import has_errors
     from harness.check import display
     from harness.check.official import find_official_checker, run_official_checker
-    from harness.config.layers import resolve
-    from harness.rules.benchmarks import load_benchmark
-    from harness.rules.rounds import Scenario
-    from harness.rules.standing import print_calmly
     from harness.runs.folder import RESULTS
     from harness.runs.plan import RunPlan, prepare
     from harness.runs.progress import RunView

@@ -1,7 +1,7 @@
 """`tokenrig sweep`."""
 
 import math
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -11,14 +11,12 @@ from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
 from harness.cli.search import OnlineScenario, print_probes
-
-if TYPE_CHECKING:
-    from harness.config.layers import Choices
+from harness.config.layers import Choices, resolve
 
 
 @options.with_choices
 def sweep(
-    choices: "Choices",
+    choices: Choices,
     scenario: OnlineScenario = "server",
     qps: Annotated[str | None, typer.Option(metavar="A,B,C", help="The rates. By default, up to Offline's.")] = None,
     samples: Annotated[int | None, typer.Option(min=1, help="For each point. By default, five minutes' worth.")] = None,
@@ -28,7 +26,6 @@ def sweep(
     as_json: options.Json = False,
 ) -> None:
     """Measure throughput against latency over a range of rates. The same command resumes."""
-    from harness.config.layers import resolve
     from harness.runs.summary import KIND_LABELS, UNVERIFIED
     from harness.tuning.runner import TuningView
     from harness.tuning.sweep import Sweep

@@ -1,6 +1,6 @@
 """`tokenrig tune`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -12,15 +12,13 @@ from harness.cli import options
 from harness.cli.output import finish
 from harness.cli.run import ScenarioName
 from harness.cli.search import checked_budget
+from harness.config.layers import Choices
 from harness.rules.rounds import Scenario
-
-if TYPE_CHECKING:
-    from harness.config.layers import Choices
 
 
 @options.with_choices
 def tune(
-    choices: "Choices",
+    choices: Choices,
     scenarios: Annotated[
         list[ScenarioName] | None, typer.Argument(case_sensitive=False, show_default="offline server")
     ] = None,
