@@ -7,8 +7,9 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.base.errors import InputError, require
+from harness.base.errors import InputError
 from harness.base.findings import Finding
+from harness.base.packages import require
 from harness.data.checkpoint import Checkpoint, find_checkpoint
 from harness.data.dataset import Dataset, named_file, read_dataset
 from harness.data.manifest import Calibration, Manifest, read_manifest

@@ -1,7 +1,6 @@
 """Carry out a plan: watch the worker, then write the manifest and let the checkpoint appear."""
 
 import contextlib
-import importlib.metadata
 import platform
 import time
 from datetime import UTC, datetime
@@ -12,6 +11,7 @@ import psutil
 import harness
 from harness.base.errors import Fault, InputError
 from harness.base.folders import free_bytes
+from harness.base.packages import installed_version
 from harness.base.progress import ProgressView
 from harness.data.checkpoint import Checkpoint
 from harness.data.manifest import Manifest, Source
@@ -129,7 +129,8 @@ def _manifest(plan: QuantizePlan, workspace: Workspace) -> Manifest:
         versions={
             "tokenrig": harness.__version__,
             "python": platform.python_version(),
-            **{name: _version(name) for name in libraries},
+            # ONNX Runtime GenAI's CUDA and DirectML builds have other names.
+            **{name: installed_version(name, f"{name}-cuda", f"{name}-directml") or "unknown" for name in libraries},
         },
         hardware=f"{f'{gpus} GPU(s)' if gpus else 'CPU'}, computing in {placement.dtype}",
         peak_memory_bytes=max(before.peak_memory_bytes, after.peak_memory_bytes),
@@ -138,11 +139,3 @@ def _manifest(plan: QuantizePlan, workspace: Workspace) -> Manifest:
 
 def _size(checkpoint: Checkpoint) -> int:
     return sum(path.stat().st_size for path in checkpoint.weight_files if path.suffix == ".safetensors")
-
-
-def _version(distribution: str) -> str:
-    """ONNX Runtime GenAI's CUDA and DirectML builds have other names."""
-    for suffix in ("", "-cuda", "-directml"):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            return importlib.metadata.version(distribution + suffix)
-    return "unknown"

@@ -4,10 +4,10 @@ import textwrap
 from pathlib import Path
 
 from rich.console import Console
-from rich.text import Text
 
 from harness.accuracy.scorers import ROUGE
 from harness.accuracy.scoring import Score
+from harness.base.console import print_verdict
 from harness.rules.standing import print_calmly
 from harness.runs.summary import KIND_LABELS, UNVERIFIED
 
@@ -17,10 +17,7 @@ _EXCERPT_CHARACTERS = 300
 def print_score(console: Console, score: Score, kind: str | None, saved: Path | None, *, why: bool = False) -> None:
     baseline, figures, length = score.baseline, score.figures, score.reference.length
     label = f" ({KIND_LABELS[kind]})" if kind else ""
-    verdict = ("PASSED", "bold green") if score.passed else ("FAILED", "bold red")
-    console.print(
-        Text.assemble(verdict, f" {score.target}% of {score.whose}, on {figures['gen_num']:,} samples{label}")
-    )
+    print_verdict(console, score.passed, f"{score.target}% of {score.whose}, on {figures['gen_num']:,} samples{label}")
     targets = "".join(f"{f'to {target}%':>10}" for target in next(iter(score.margins.values())).floors)
     interval_heading = "95% interval" + (" of the difference" if baseline else "")
     console.print(f"  {'':<12}{'score':>9}{'reference':>11}{targets}   {interval_heading}", style="dim")

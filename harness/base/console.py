@@ -10,6 +10,7 @@ from harness.base.findings import Finding
 from harness.base.text import printable
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "info": "dim"}
+_VERDICTS = {True: ("PASSED", "bold green"), False: ("FAILED", "bold red"), None: ("NOT JUDGED", "bold yellow")}
 
 
 class _PlainTextConsole(Console):
@@ -29,6 +30,10 @@ def print_findings(console: Console, findings: Iterable[Finding]) -> None:
     for finding in sorted(findings, key=lambda finding: list(_SEVERITY_STYLES).index(finding.severity)):
         label = (finding.severity, _SEVERITY_STYLES[finding.severity])
         console.print(Text.assemble(label, f" [{finding.rule}] {finding.message}"))
+
+
+def print_verdict(console: Console, passed: bool | None, title: str) -> None:
+    console.print(Text.assemble(_VERDICTS[passed], f" {title}"))
 
 
 def format_duration(seconds: float) -> str:

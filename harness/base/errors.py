@@ -1,7 +1,6 @@
 """Failures that end a command with a message in place of a traceback."""
 
 import difflib
-import importlib.util
 import re
 from collections.abc import Iterable
 
@@ -44,11 +43,3 @@ def last_line(output: str) -> str:
     """Of another program's output, fit to quote: without colours, and only the last state of a progress bar."""
     lines = _TERMINAL_CODE.sub("", output).strip().splitlines()
     return lines[-1].strip()[:_MAX_QUOTE] if lines else ""
-
-
-def require(module: str, extra: str, purpose: str) -> None:
-    """Refuse to go on without an optional library, and say how to install it. Imports nothing."""
-    if importlib.util.find_spec(module) is None:
-        raise InputError(
-            f"{purpose} needs {module}, which is not installed. In tokenrig's folder, run: pip install '.[{extra}]'"
-        )

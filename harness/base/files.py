@@ -131,6 +131,17 @@ def read_json_object(path: Path) -> dict[str, Any]:
     return value
 
 
+def unused(path: Path) -> Path:
+    """For --out: a name that is free, in a folder that is there."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to the folder {path.parent}: {error.strerror}. Choose another --out.") from None
+    if path.exists():
+        raise InputError(f"{path} exists, and is never overwritten. Choose another --out.")
+    return path
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` only if the block finishes. What a killed writer left is removed."""

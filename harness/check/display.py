@@ -3,19 +3,13 @@
 from itertools import groupby
 
 from rich.console import Console
-from rich.text import Text
 
+from harness.base.console import print_verdict
 from harness.check.log_folder import LogCheck
 from harness.check.result import CheckedResult
 from harness.check.tree import TreeCheck
 from harness.rules.standing import print_calmly
 from harness.runs.summary import KIND_LABELS, UNVERIFIED, print_figures
-
-_VERDICTS = {True: ("PASSED", "bold green"), False: ("FAILED", "bold red"), None: ("NOT JUDGED", "bold yellow")}
-
-
-def print_verdict(console: Console, passed: bool | None, title: str) -> None:
-    console.print(Text.assemble(_VERDICTS[passed], f" {title}"))
 
 
 def print_log_check(console: Console, check: LogCheck, *, why: bool) -> None:

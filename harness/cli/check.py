@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Console
 
-from harness.base.console import print_findings
+from harness.base.console import print_findings, print_verdict
 from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
-from harness.cli.run import ScenarioName
 from harness.rules.benchmarks import load_benchmark
+from harness.rules.rounds import Scenario
 
 if TYPE_CHECKING:
     from harness.check.tree import TreeCheck
@@ -26,7 +26,7 @@ def check(
     path: Annotated[Path, typer.Argument(help="A folder of LoadGen's logs, or a submission tree.")],
     round_name: Annotated[str | None, typer.Option("--round", help="By default recognised from the seeds.")] = None,
     scenario: Annotated[
-        ScenarioName | None, typer.Option(case_sensitive=False, help="Whose limits apply to a log folder.")
+        Scenario | None, typer.Option(case_sensitive=False, help="Whose limits apply to a log folder.")
     ] = None,
     benchmark: Annotated[
         str | None, typer.Option(metavar="NAME|FILE", help="Whose rules apply, where folders and logs do not tell.")
@@ -51,7 +51,7 @@ def check(
     if holds_one_test(folder):
         if official_checker is not None:
             raise InputError(f"The official checker takes a submission tree, and {folder} is one test's folder.")
-        log = check_log_folder(folder, round_name, scenario.value if scenario else None, given)
+        log = check_log_folder(folder, round_name, scenario, given)
 
         def show_log(console: Console) -> None:
             display.print_log_check(console, log, why=why)
@@ -82,7 +82,7 @@ def check(
         counts = f"{len(tree.results)} result(s), {errors} error(s)"
         counts += f", {unknown} folder(s) not judged" if unknown else ""
         mock = ", simulated and not submittable" if tree.passed and not tree.submittable else ""
-        display.print_verdict(console, tree.passed, f"{folder}: {counts}{mock}")
+        print_verdict(console, tree.passed, f"{folder}: {counts}{mock}")
         print_after_tree(console, folder, tree.passed, official=script is not None)
 
     standing = {"passed": tree.passed, "submittable": tree.submittable, "findings": tree.findings}

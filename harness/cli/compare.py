@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 from rich.console import Console
-from rich.text import Text
 
-from harness.base.console import print_findings
+from harness.base.console import print_findings, print_verdict
 from harness.base.errors import InputError
 from harness.base.findings import has_errors
 from harness.cli import options
@@ -50,8 +49,7 @@ def compare(
             console.print(f"  {name:{width}}  {effect.base:,.8g} -> {effect.new:,.8g}  ({effect.change:+z.1%})")
         print_findings(console, findings)
         if max_regression is not None:
-            outcome = ("PASSED", "bold green") if passed else ("FAILED", "bold red")
-            console.print(Text.assemble(outcome, f" with a regression of up to {max_regression:g}% allowed"))
+            print_verdict(console, passed, f"with a regression of up to {max_regression:g}% allowed")
         options.print_next(console, "report", base, new)
 
     sides = {

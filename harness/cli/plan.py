@@ -1,7 +1,5 @@
 """`tokenrig plan`."""
 
-from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,6 +9,7 @@ from rich.console import Console
 from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
+from harness.vllm_plugin.releases import installed_release
 
 _MAX_GPUS = 1024
 _MAX_TOKENS = 10_000_000
@@ -58,7 +57,9 @@ def plan(
     from harness.planning.system_file import system_settings, write_system
     from harness.planning.traffic import Traffic
 
-    utilization = _memory_utilization() if gpu_memory_utilization is None else gpu_memory_utilization
+    utilization = gpu_memory_utilization
+    if utilization is None and (installed_release() or (0, 34)) < (0, 34):
+        utilization = 0.96  # before 0.34, vLLM does not size its cache by measurement, and leaves 8% idle
     if utilization is not None and not 0 < utilization <= 1:
         raise InputError(f"--gpu-memory-utilization is {utilization:g}; it must be above 0 and at most 1.")
     if simulated and out is None:
@@ -84,11 +85,3 @@ def plan(
             console.print(f"\nSystem file: {written or 'none was written'}")
 
     finish({**machine.describe(), "system_file": written}, show, as_json=as_json, passed=machine.chosen.fits)
-
-
-def _memory_utilization() -> float | None:
-    """Before 0.34, vLLM does not size its cache by measurement, and by default leaves 8% of the memory idle."""
-    with suppress(metadata.PackageNotFoundError):
-        if tuple(map(int, metadata.version("vllm").split(".")[:2])) < (0, 34):
-            return 0.96
-    return None

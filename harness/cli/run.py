@@ -12,12 +12,14 @@ from harness.base.console import make_console
 from harness.cli import options
 from harness.cli.output import finish
 from harness.config.layers import Choices, resolve
+from harness.rules.rounds import Mode, Scenario
 
 if TYPE_CHECKING:
     from harness.runs.plan import RunPlan
     from harness.runs.record import RunRecord
 
 
+# For options that repeat, where typer takes no Literal.
 class ScenarioName(StrEnum):
     offline = "offline"
     server = "server"
@@ -33,8 +35,8 @@ class ModeName(StrEnum):
 @options.with_choices
 def run(
     choices: Choices,
-    scenario: Annotated[ScenarioName, typer.Argument(case_sensitive=False)],
-    mode: Annotated[ModeName, typer.Option(case_sensitive=False)] = ModeName.performance,
+    scenario: Annotated[Scenario, typer.Argument(case_sensitive=False)],
+    mode: Annotated[Mode, typer.Option(case_sensitive=False)] = "performance",
     qps: Annotated[float | None, typer.Option(help="Target rate. By default the system file's, or measured.")] = None,
     samples: Annotated[int | None, typer.Option(help="Run a trial of exactly this many queries.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and show the settings; load nothing.")] = False,
@@ -45,21 +47,14 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Run one LoadGen test and judge it."""
-    from harness.runs.folder import claim_folder
     from harness.runs.plan import prepare
-    from harness.runs.progress import RunView
-    from harness.runs.session import Session
-    from harness.runs.summary import print_plan, print_record
+    from harness.runs.summary import print_record
 
     choices = choices.plus(qps=qps, samples=samples, profile=profile or None)
-    plan = prepare(resolve(choices, scenario.value), mode.value, dry_run=dry_run)
+    plan = prepare(resolve(choices, scenario), mode, dry_run=dry_run)
     if dry_run:
         _show_plan(plan, as_json)
-    folder = claim_folder(out, f"{plan.settings.system}-{scenario}-{mode}")
-    view = RunView(make_console(stderr=True))
-    print_plan(view.console, plan, why=why)
-    with Session(view) as session:
-        record = session.run(plan, folder)
+    record, folder = run_alone(plan, out, why)
     result = {
         **record.model_dump(include={"benchmark", "round", "system", "scenario", "mode", "kind"}),
         **record.model_dump(include={"passed", "submittable", "vouched"}),
@@ -75,6 +70,19 @@ def run(
         options.print_next(console, *_next_command(record, folder, choices))
 
     finish(result, show, as_json=as_json, passed=record.passed)
+
+
+def run_alone(plan: "RunPlan", out: Path | None, why: bool) -> tuple["RunRecord", Path]:
+    from harness.runs.folder import claim_folder
+    from harness.runs.progress import RunView
+    from harness.runs.session import Session
+    from harness.runs.summary import print_plan
+
+    folder = claim_folder(out, f"{plan.settings.system}-{plan.settings.scenario}-{plan.mode}")
+    view = RunView(make_console(stderr=True))
+    print_plan(view.console, plan, why=why)
+    with Session(view) as session:
+        return session.run(plan, folder), folder
 
 
 def _next_command(record: "RunRecord", folder: Path, choices: Choices) -> list[object]:

@@ -1,26 +1,19 @@
 """`tokenrig score`."""
 
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from harness.base.console import make_console
 from harness.base.errors import InputError
 from harness.cli import options
 from harness.cli.output import finish
-from harness.cli.run import ScenarioName
+from harness.cli.run import run_alone
 from harness.config.layers import DEFAULT_SYSTEM, Choices, resolve
+from harness.rules.rounds import Scenario
 
-if TYPE_CHECKING:
-    from harness.accuracy.answers import AnsweredRun, Sources
-
-
-class TargetName(StrEnum):
-    high = "99.9"
-    low = "99"
+Target = Literal["99.9", "99"]
 
 
 @options.with_choices
@@ -31,11 +24,11 @@ def score(
         Path | None, typer.Option(metavar="RUN", help="Judge against this run of the same rows, sample by sample.")
     ] = None,
     target: Annotated[
-        TargetName | None, typer.Option(show_default="the benchmark's highest", help="The percentage to reach.")
+        Target | None, typer.Option(show_default="the benchmark's highest", help="The percentage to reach.")
     ] = None,
     worst: Annotated[int, typer.Option(min=0, help="How many of the worst answers to show.")] = 3,
     scenario: Annotated[
-        ScenarioName | None,
+        Scenario | None,
         typer.Option("--run", case_sensitive=False, help="In place of RUN: first run this scenario's accuracy test."),
     ] = None,
     qps: Annotated[float | None, typer.Option(help="With --run: the target rate.")] = None,
@@ -46,9 +39,10 @@ def score(
     as_json: options.Json = False,
 ) -> None:
     """Score an accuracy run against its benchmark's floors."""
-    from harness.accuracy.answers import Sources, read_answered_run
+    from harness.accuracy.answers import Sources, read_answered_run, sources_for_scoring
     from harness.accuracy.display import print_score
     from harness.accuracy.scoring import save_score, score_run
+    from harness.runs.plan import prepare
 
     if (folder is None) == (scenario is None):
         raise InputError("Name an accuracy run's folder, or give --run offline to make one, but not both.")
@@ -58,13 +52,16 @@ def score(
     sources = Sources(*map(choices.flags.get, ("model", "dataset", "benchmark")))
     base = read_answered_run(baseline.expanduser(), sources, own_model_first=True) if baseline else None
     if folder is None:
-        choices = choices.plus(qps=qps, samples=samples)
-        folder, sources = _run_accuracy_test(choices, scenario or ScenarioName.offline, out, base, why)
+        plan = prepare(resolve(choices.plus(qps=qps, samples=samples), scenario or "offline"), "accuracy")
+        sources = sources_for_scoring(plan)
+        if base is not None and plan.inputs.dataset and plan.inputs.workload:
+            base.require_rows(plan.benchmark, plan.inputs.dataset, plan.inputs.workload.rows.tolist())
+        _, folder = run_alone(plan, out, why)
         out = None
     run = read_answered_run(folder.expanduser(), sources)
     own_round = run.record.round if run.record else max(run.benchmark.rounds)
     rules = run.benchmark.in_round(choices.flags.get("round") or own_round)
-    goal = target.value if target else rules.benchmark.targets[-1]
+    goal = target or rules.benchmark.targets[-1]
     result = score_run(run, rules, goal, baseline=base, examples=worst)
     saved, notes = save_score(result, run, out)
     result.findings.extend(notes)
@@ -85,25 +82,3 @@ def score(
     }
     show = partial(print_score, score=result, kind=kind, saved=saved, why=why)
     finish(details, show, as_json=as_json, passed=result.passed)
-
-
-def _run_accuracy_test(
-    choices: Choices, scenario: ScenarioName, out: Path | None, baseline: "AnsweredRun | None", why: bool
-) -> tuple[Path, "Sources"]:
-    from harness.accuracy.answers import sources_for_scoring
-    from harness.runs.folder import claim_folder
-    from harness.runs.plan import prepare
-    from harness.runs.progress import RunView
-    from harness.runs.session import Session
-    from harness.runs.summary import print_plan
-
-    plan = prepare(resolve(choices, scenario.value), "accuracy")
-    sources = sources_for_scoring(plan)
-    if baseline is not None and plan.inputs.dataset and plan.inputs.workload:
-        baseline.require_rows(plan.benchmark, plan.inputs.dataset, plan.inputs.workload.rows.tolist())
-    folder = claim_folder(out, f"{plan.settings.system}-{scenario}-accuracy")
-    view = RunView(make_console(stderr=True))
-    print_plan(view.console, plan, why=why)
-    with Session(view) as session:
-        session.run(plan, folder)
-    return folder, sources

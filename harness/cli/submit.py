@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 import typer
 from rich.console import Console
 
-from harness.base.console import make_console
+from harness.base.console import make_console, print_verdict
 from harness.base.errors import InputError
 from harness.base.findings import has_errors
 from harness.cli import options
 from harness.cli.check import OfficialChecker, print_after_tree, results_as_json
 from harness.cli.output import finish
 from harness.cli.run import ModeName, ScenarioName
-from harness.cli.score import TargetName
+from harness.cli.score import Target
 from harness.config.layers import resolve
 from harness.rules.benchmarks import load_benchmark
 from harness.rules.rounds import Scenario
@@ -39,7 +39,7 @@ def submit(
         Literal["closed", "open"] | None, typer.Option(case_sensitive=False, show_default="closed")
     ] = None,
     target: Annotated[
-        TargetName | None, typer.Option(show_default="the strictest", help="The least accuracy target to meet.")
+        Target | None, typer.Option(show_default="the strictest", help="The least accuracy target to meet.")
     ] = None,
     rerun: Annotated[
         list[ModeName] | None,
@@ -82,7 +82,7 @@ def submit(
     request = Request(
         workspace=Workspace(root),
         division=division or ("open" if mock else "closed"),
-        target=target.value if target else None,
+        target=target,
         rerun=[mode.value for mode in rerun or ()],
         best_of=best_of,
         description_file=description,
@@ -128,7 +128,7 @@ def submit(
         if tree is not None:
             name = "A simulated mock submission" if mock else "The submission"
             summary = f"{name} is in {root / request.division}{'' if passed else ', and has the errors above'}."
-        display.print_verdict(console, passed, summary)
+        print_verdict(console, passed, summary)
         if tree is not None:
             print_after_tree(console, root, passed, official=script is not None)
         else:

@@ -52,9 +52,7 @@ def resolve(choices: Choices, scenario: Scenario) -> Settings:
 
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """A copy with some dotted keys set, validated afresh."""
-    values = settings.model_dump(exclude_unset=True)
-    for key, value in changes.items():
-        values = merge(values, nest(key, value))
+    values = merge(settings.model_dump(exclude_unset=True), unflatten(changes))
     return validate(Settings, values, f"system {settings.system}")
 
 
@@ -69,6 +67,10 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in values.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
+
+
+def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
+    return reduce(merge, map(nest, flat, flat.values()), {})
 
 
 def merge(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:

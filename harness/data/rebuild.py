@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness.base.errors import Fault, InputError, first_line, require
+from harness.base.errors import Fault, InputError, first_line
 from harness.base.folders import scratch_folder
+from harness.base.packages import require
 from harness.data import openorca
 from harness.data.dataset import Dataset
 from harness.data.token_rows import TokenRows

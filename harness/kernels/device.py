@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-from harness.base.errors import InputError, require
+from harness.base.errors import InputError
+from harness.base.packages import require
 
 
 @dataclass(frozen=True)

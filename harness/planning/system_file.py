@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from harness.base.errors import InputError
-from harness.base.files import read_json_object, write_text
+from harness.base.files import read_json_object, unused, write_text
 from harness.config.layers import SYSTEM_FORMAT_VERSION
 from harness.planning import roofline
 from harness.planning.capacity import MachinePlan
@@ -50,13 +50,7 @@ def system_settings(plan: MachinePlan, gpu: str, benchmark: str | None = None, *
 def write_system(settings: dict[str, Any], out: Path, comments: Sequence[str] = ()) -> Path:
     """`out` is a YAML file, or a folder for system.yaml."""
     out = out.expanduser()
-    path = out if out.suffix.lower() in (".yaml", ".yml") else out / "system.yaml"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {path.parent}: {error.strerror}. Choose another --out.") from None
-    if path.exists():
-        raise InputError(f"{path} exists, and is never overwritten. Choose another --out.")
+    path = unused(out if out.suffix.lower() in (".yaml", ".yml") else out / "system.yaml")
     text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=120)
     write_text(path, text + "".join(f"# {line}\n" for line in comments))
     return path

@@ -12,7 +12,7 @@ import jinja2
 import harness
 from harness.base.console import format_duration
 from harness.base.errors import InputError
-from harness.base.files import write_text
+from harness.base.files import unused, write_text
 from harness.base.findings import Finding
 from harness.base.text import printable
 from harness.logs.detail_log import DETAIL_LOG
@@ -117,12 +117,6 @@ def _change(ratio: float | None) -> str:
 def _page_path(out: Path | None) -> Path:
     if out is None or out.suffix.lower() not in (".html", ".htm"):
         return claim_folder(out, "report") / "report.html"
-    page = out.expanduser()
-    try:
-        page.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write to the folder {page.parent}: {error.strerror}. Choose another --out.") from None
-    for path in (page, page.with_suffix(".csv")):
-        if path.exists():
-            raise InputError(f"{path} exists, and is never overwritten. Choose another --out.")
+    page = unused(out.expanduser())
+    unused(page.with_suffix(".csv"))
     return page

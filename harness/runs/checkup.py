@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from harness.base.errors import InputError, require
+from harness.base.errors import InputError
 from harness.base.findings import Finding, has_errors
 from harness.base.folders import format_bytes, free_bytes
+from harness.base.packages import require
 from harness.config.settings import CeilingSettings, ReplicaSettings, Settings
 from harness.data.checkpoint import Checkpoint, NotDownloaded, find_checkpoint
 from harness.data.dataset import Dataset, is_copy_of, read_dataset

@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
-from harness.base.errors import InputError, require
+from harness.base.errors import InputError
 from harness.base.findings import Finding, has_errors
+from harness.base.packages import require
 from harness.config.plugin import with_limits
 from harness.config.settings import Settings
 from harness.engines.protocol import EngineSpec

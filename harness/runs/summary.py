@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from harness.base.console import print_findings
+from harness.base.console import print_findings, print_verdict
 from harness.base.findings import Finding
 from harness.logs.figures import Figures
 from harness.rules.rounds import LatencyLimits
@@ -37,11 +37,10 @@ def print_plan(console: Console, plan: RunPlan, *, why: bool = False) -> None:
 
 def print_record(console: Console, record: RunRecord, folder: Path, shown: Collection[Finding] = ()) -> None:
     """`shown` are findings that the user has just seen with the plan."""
-    outcome = ("PASSED", "bold green") if record.passed else ("FAILED", "bold red")
     standing = "submittable" if record.submittable else "not submittable"
-    title = f" {record.scenario.title()} {record.mode} on {record.system} ({KIND_LABELS[record.kind]}, {standing})"
+    title = f"{record.scenario.title()} {record.mode} on {record.system} ({KIND_LABELS[record.kind]}, {standing})"
     console.print()
-    console.print(Text.assemble(outcome, title))
+    print_verdict(console, record.passed, title)
     if record.mode == "performance":
         overrides = record.settings.get("loadgen", {})
         own_limits = bool(overrides.get("ttft_limit_ms") or overrides.get("tpot_limit_ms"))

@@ -1,6 +1,5 @@
 """The fields of a system description that this host, a plan or a run can tell. The rest are left out."""
 
-import importlib.metadata
 import os
 import platform
 import re
@@ -10,6 +9,7 @@ from typing import Any
 
 import psutil
 
+from harness.base.packages import installed_version
 from harness.data.checkpoint import Checkpoint
 from harness.data.dataset import is_copy_of
 from harness.data.manifest import read_manifest
@@ -147,8 +147,7 @@ def _storage() -> Fields:
 
 
 def _versions(packages: tuple[str, ...]) -> str:
-    found = [next(iter(importlib.metadata.distributions(name=name)), None) for name in packages]
-    return ", ".join(f"{name} {package.version}" for name, package in zip(packages, found, strict=True) if package)
+    return ", ".join(f"{name} {version}" for name in packages if (version := installed_version(name)))
 
 
 def _read(path: Path) -> str:

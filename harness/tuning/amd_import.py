@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from harness.base.errors import InputError
 from harness.base.files import read_yaml, shipped_names
 from harness.base.findings import Finding
 from harness.base.schema import validate
-from harness.config.layers import SYSTEM_FORMAT_VERSION, Choices, flatten, merge, nest, resolve
+from harness.config.layers import SYSTEM_FORMAT_VERSION, Choices, flatten, merge, resolve, unflatten
 from harness.config.settings import Settings
 from harness.config.user_conf import read_user_conf
 from harness.engines.protocol import EngineSpec
@@ -64,11 +63,11 @@ class Imported:
             key: value for key, value in shared.items() if not key.startswith(_PACE)
         }
         sections: dict[str, Any] = {
-            scenario: _nested({key: value for key, value in values.items() if shared.get(key) != value})
+            scenario: unflatten({key: value for key, value in values.items() if shared.get(key) != value})
             for scenario, values in self.scenarios.items()
         }
         description = f"Imported from {', '.join(path.name for path in self.sources.values())}."
-        return {"format_version": SYSTEM_FORMAT_VERSION, "description": description, **_nested(shared), **sections}
+        return {"format_version": SYSTEM_FORMAT_VERSION, "description": description, **unflatten(shared), **sections}
 
 
 def import_files(paths: Sequence[Path]) -> Imported:
@@ -105,7 +104,7 @@ class _Translation:
             self._ours |= flatten({"host": host.model_dump(exclude_none=True)})
             self._result.notes.append(Finding.info("host", f"The host section is that of {gpu[0]}_x8."))
         ours = {key: value for key, value in self._ours.items() if value is not None}
-        validate(Settings, {**_nested(ours), "system": "", "scenario": scenario}, f"{self._path}, as imported")
+        validate(Settings, {**unflatten(ours), "system": "", "scenario": scenario}, f"{self._path}, as imported")
         self._result.scenarios[scenario] = ours
         for key in self._theirs:
             self._leave_out(key, advice_on(key, HARNESS) or _NO_COUNTERPART)
@@ -203,7 +202,7 @@ class _Translation:
                 reason = advice_on(name, VARIABLES) or unread
             else:
                 value = value.lower() if name.endswith("dtype") and isinstance(value, str) else value
-                reason = OPTIONS.get(name) or _refusal(_nested({name: value}), package)
+                reason = OPTIONS.get(name) or _refusal(unflatten({name: value}), package)
             if reason:
                 self._leave_out(key, reason)
             else:
@@ -239,7 +238,7 @@ def _defaults_near(path: Path, result: Imported) -> dict[str, Any]:
         return _read(found[0])
     assumed = ", ".join(f"{key} {value}" for key, value in _DEFAULTS.items())
     result.notes.append(Finding.info("defaults", f"The harness's common/config.yaml is not here. Assumed: {assumed}."))
-    return _nested(_DEFAULTS)
+    return unflatten(_DEFAULTS)
 
 
 def _near(path: Path, *names: str) -> list[Path]:
@@ -254,7 +253,3 @@ def _refusal(option: dict[str, Any], package: Path | None) -> str | None:
     except InputError as error:
         return str(error)
     return None
-
-
-def _nested(flat: dict[str, Any]) -> dict[str, Any]:
-    return reduce(merge, map(nest, flat, flat.values()), {})

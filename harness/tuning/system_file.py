@@ -9,7 +9,7 @@ import yaml
 from harness.base.files import write_text
 from harness.base.findings import Finding
 from harness.base.text import one_line
-from harness.config.layers import SYSTEM_FORMAT_VERSION, Choices, merge, nest, resolve
+from harness.config.layers import SYSTEM_FORMAT_VERSION, Choices, flatten, merge, resolve, unflatten
 from harness.rules.rounds import Scenario
 from harness.runs.record import without_secrets
 
@@ -31,10 +31,10 @@ class SystemFile:
     def write(self, folder: Path, changes: Mapping[Scenario, Mapping[str, Any]], comment: str) -> list[Finding]:
         """`changes` has dotted keys for each scenario. Warns of secrets, which are left out."""
         sections, secrets = {}, set[str]()
-        for scenario, values in self._sections.items():
-            for key, value in changes.get(scenario, {}).items():
-                values = merge(values, nest(key, value))
-            sections[scenario] = _drop_secrets(values, without_secrets(values), "", secrets)
+        for scenario, source in self._sections.items():
+            values = merge(source, unflatten(changes.get(scenario, {})))
+            sections[scenario] = kept = _common([values, without_secrets(values)])
+            secrets |= flatten(values).keys() - flatten(kept).keys()
         common = _common(list(sections.values()))
         own: Values = {scenario: rest for scenario, values in sections.items() if (rest := _beyond(values, common))}
         document = {"format_version": SYSTEM_FORMAT_VERSION, **common, **own}
@@ -44,18 +44,6 @@ class SystemFile:
         )
         message = f"{folder / self.name} leaves out {', '.join(sorted(secrets))} as secret. Give that again with --set."
         return [Finding.warning("secret", message)] if secrets else []
-
-
-def _drop_secrets(values: Values, redacted: Values, prefix: str, dropped: set[str]) -> Values:
-    kept = {}
-    for key, value in values.items():
-        if isinstance(value, dict):
-            kept[key] = _drop_secrets(value, redacted[key], f"{prefix}{key}.", dropped)
-        elif value == redacted[key]:
-            kept[key] = value
-        else:
-            dropped.add(prefix + key)
-    return kept
 
 
 def _common(sections: list[Values]) -> Values:

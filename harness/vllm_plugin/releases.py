@@ -1,19 +1,17 @@
 """All that differs between vLLM's releases. The interfaces are private to vLLM, and each release moves some."""
 
 import functools
-import importlib.metadata
 import re
 from typing import Any
+
+from harness.base.packages import installed_version
 
 TRIED = ((0, 26), (0, 35))
 
 
 def installed_release() -> tuple[int, ...] | None:
     """Without importing vLLM, which takes ten seconds."""
-    try:
-        return tuple(map(int, re.findall(r"\d+", importlib.metadata.version("vllm"))[:2]))
-    except importlib.metadata.PackageNotFoundError:
-        return None
+    return tuple(map(int, re.findall(r"\d+", installed_version("vllm") or "")[:2])) or None
 
 
 def spell(*releases: tuple[int, ...]) -> str:

@@ -1,6 +1,5 @@
 """Run every case's contenders, and survive any that cannot run here."""
 
-import importlib.metadata
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
@@ -11,6 +10,7 @@ import torch
 from harness.base.errors import InputError, first_line
 from harness.base.files import read_yaml, shipped_file
 from harness.base.findings import Finding, has_errors
+from harness.base.packages import installed_version
 from harness.data.lengths import draw_lengths
 from harness.kernels.bench.advice import Measurement, Timing, recommend
 from harness.kernels.bench.cases import Case, Workbench
@@ -99,7 +99,7 @@ def make_report(
         "passed": not has_errors(findings),
         "gpu": gpu,
         "model": model,
-        "versions": {name: _version(name) for name in ("torch", "triton", "vllm")},
+        "versions": {name: installed_version(name) for name in ("torch", "triton", "vllm")},
         "copy_tb_per_second": round(bytes_per_us / 1e6, 3),
         "best_tflops": round(flops_per_us / 1e6),
         "measurements": [
@@ -114,10 +114,3 @@ def make_report(
         "plugin": recommend(measurements),
         "findings": findings,
     }
-
-
-def _version(distribution: str) -> str | None:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return None
