@@ -177,7 +177,7 @@ class _Translation:
         # Despite its name, v5.0's key counts GPUs too.
         gpus = self._number("harness_config.device_count") or self._number("harness_config.data_parallel_size") or 8
         ours["replicas.count"] = gpus // (sizes[0] * sizes[1])
-        if order := _ORDERS.get(str(theirs.get("harness_config.sorting.strategy"))):
+        if order := _ORDERS.get(str(theirs.get("harness_config.sorting.strategy")).lower()):
             del theirs["harness_config.sorting.strategy"]
             ours["dispatch.order"] = order
         warm_up = theirs.pop("harness_config.enable_warm_up", theirs.pop("harness_config.enable_warmup", None))

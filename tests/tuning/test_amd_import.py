@@ -36,7 +36,7 @@ OFFLINE = {
         "device_count": 8,
         "total_sample_count": 24576,
         "enable_warmup": True,
-        "sorting": {"strategy": "descending"},
+        "sorting": {"strategy": "Descending"},
         "never_seen_before": 1,
     },
 }
