@@ -128,7 +128,7 @@ def test_a_benchmarks_model_stands_for_it_in_a_round_that_has_it(round_name, ben
 
 @pytest.mark.parametrize(("version", "written"), [("0.26.0", 0.96), ("0.34.0", None), ("0.35.1.dev3+rocm", None)])
 def test_memory_is_left_to_a_vllm_that_measures_it(monkeypatch, version, written):
-    monkeypatch.setattr(command.metadata, "version", lambda name: version)
+    monkeypatch.setattr("harness.vllm_plugin.releases.installed_version", lambda name: version)
     with pytest.raises(SystemExit, match="0"):
         command.plan(gpu="h100", gpus=2, out=Path("mine.yaml"))
     assert read_yaml(Path("mine.yaml"))["engine"]["options"].get("gpu_memory_utilization") == written
