@@ -5,6 +5,7 @@ Python there. So the two share PyTorch; Quark is pure Python, and runs on 3.14. 
 is left alone.
 """
 
+import gc
 import importlib.util
 import os
 import site
@@ -54,7 +55,11 @@ def compiling(fallback: Path) -> Iterator[None]:
     with FileLock(folder / "guard"):
         for stale in folder.glob("*/lock"):
             stale.unlink()
-        yield
+        gc.disable()  # The import parses every model in transformers, and would spend half its time collecting.
+        try:
+            yield
+        finally:
+            gc.enable()
 
 
 def _install() -> int:

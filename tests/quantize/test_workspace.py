@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -73,6 +74,17 @@ def test_the_lock_of_a_killed_compilation_is_cleared(tmp_path, monkeypatch):
 
     with compiling(tmp_path):
         assert not stale.exists()
+
+
+def test_garbage_collection_pauses_for_the_import_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", "")
+
+    with pytest.raises(ImportError), compiling(tmp_path):
+        assert not gc.isenabled()
+        raise ImportError
+
+    assert gc.isenabled()
 
 
 def test_a_worker_that_does_nothing_is_given_up_on(workspace, monkeypatch):
