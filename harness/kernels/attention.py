@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from harness.kernels import device
 from harness.kernels import prefill_attention as prefill
 from harness.kernels.decode_attention import decode_attention
 
@@ -75,13 +76,16 @@ def attend(
     fresh: torch.Tensor | None = None,
 ) -> None:
     """The arguments are as in `decode_attention` and `prefill_attention`."""
-    if step.decode_lengths is not None:
-        decode_attention(q, cache, step.block_table, step.decode_lengths, out, score_scale, out_scale, angles)
-    if step.prefill_tiles is not None:
-        prefill.prefill_attention(
-            q, cache, step.block_table, step.lengths, step.query_starts, step.prefill_tiles, out,
-            score_scale, out_scale, angles, fresh, step.prefill_tile_count,
-        )  # fmt: skip
+    # Prefill waits on arithmetic and decode on memory, so they run side by side.
+    with device.second_stream(q.device) as side:
+        if step.prefill_tiles is not None:
+            with side:
+                prefill.prefill_attention(
+                    q, cache, step.block_table, step.lengths, step.query_starts, step.prefill_tiles, out,
+                    score_scale, out_scale, angles, fresh, step.prefill_tile_count,
+                )  # fmt: skip
+        if step.decode_lengths is not None:
+            decode_attention(q, cache, step.block_table, step.decode_lengths, out, score_scale, out_scale, angles)
 
 
 def last_tokens(step: Step) -> tuple[torch.Tensor, Step]:

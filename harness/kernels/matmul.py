@@ -156,7 +156,8 @@ def _launch(
         w = TensorDescriptor(weight, [2, width, depth], [width * stride, stride, 1], [2, half, t.k])
     else:
         w = TensorDescriptor.from_tensor(weight, [t.n, t.k])
-    _matmul[(min(tiles, device.processors(x.device)),)](
+    # Equal shares end no later than a program on every processor does, and keep neighbours on the same weights.
+    _matmul[(triton.cdiv(tiles, triton.cdiv(tiles, device.processors(x.device))),)](
         TensorDescriptor.from_tensor(x, [t.m, t.k]), w, TensorDescriptor.from_tensor(out, [t.m, half]), *rest,
         device.is_hopper(x.device), num_warps=t.warps, num_stages=t.stages,
     )  # fmt: skip

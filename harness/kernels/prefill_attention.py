@@ -9,6 +9,7 @@ import numpy.typing as npt
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness.kernels.rowwise import load_rotated, to_output
 
@@ -34,26 +35,24 @@ def plan_tiles(query_starts: npt.NDArray[np.int32], first: int, group: int) -> n
 
 @triton.jit
 def _fold(
-    q: tl.tensor, k_at: tl.tensor, live: tl.tensor, visible: tl.tensor, peak: tl.tensor, total: tl.tensor,
+    q: tl.tensor, k: tl.tensor, v: tl.tensor, visible: tl.tensor, peak: tl.tensor, total: tl.tensor,
     out: tl.tensor, score_scale: tl.tensor,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:  # fmt: skip
-    """Take some more of the context into the running softmax. Each token's V follows its K."""
-    k = tl.load(k_at, mask=live[:, None], other=0.0).to(tl.float16)
-    v = tl.load(k_at + q.shape[1], mask=live[:, None], other=0.0).to(tl.float16)
-    scores = tl.where(visible, tl.dot(q, tl.trans(k)), float("-inf"))
+    """Take some more of the context into the running softmax."""
+    scores = tl.where(visible, tl.dot(q, tl.trans(k.to(tl.float16))), float("-inf"))
     new_peak = tl.maximum(peak, tl.max(scores, 1) * score_scale)
     fade = tl.exp2(peak - new_peak)
     p = tl.exp2(scores * score_scale - new_peak[:, None])
-    return new_peak, total * fade + tl.sum(p, 1), tl.dot(p.to(tl.float16), v, out * fade[:, None])
+    return new_peak, total * fade + tl.sum(p, 1), tl.dot(p.to(tl.float16), v.to(tl.float16), out * fade[:, None])
 
 
 @triton.jit
 def _prefill(
-    q_ptr: tl.tensor, angles_ptr: tl.tensor, fresh_ptr: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor,
+    q_ptr: tl.tensor, angles_ptr: tl.tensor, fresh: tl.tensor, cache_ptr: tl.tensor, table_ptr: tl.tensor,
     lengths_ptr: tl.tensor, starts_ptr: tl.tensor, tiles_ptr: tl.tensor, count_ptr: tl.tensor, out_ptr: tl.tensor,
     score_scale: tl.tensor, out_scale: tl.tensor, q_stride: tl.tensor, table_stride: tl.tensor,
     KV_HEADS: tl.constexpr, GROUP: tl.constexpr, SLOTS: tl.constexpr, DIM: tl.constexpr, PAGE: tl.constexpr,
-    QUERIES: tl.constexpr, TILE: tl.constexpr,
+    QUERIES: tl.constexpr, TILE: tl.constexpr, COPY_ENGINE: tl.constexpr,
 ) -> None:  # fmt: skip
     works = tl.num_programs(0) if count_ptr is None else tl.load(count_ptr) * KV_HEADS
     for work in range(tl.program_id(0), works, tl.num_programs(0)):
@@ -79,19 +78,26 @@ def _prefill(
         peak = tl.full([QUERIES * SLOTS], -1e30, tl.float32)
         total = tl.zeros([QUERIES * SLOTS], tl.float32)
         out = tl.zeros([QUERIES * SLOTS, DIM], tl.float32)
-        cached = past + seen_row - start_row if fresh_ptr is None else past
-        for start in range(0, cached, TILE):
-            token = start + tl.arange(0, TILE)
-            page = tl.load(table_ptr + sequence * table_stride + token // PAGE, mask=token < cached, other=0)
-            entry = ((page.to(tl.int64) * KV_HEADS + kv_head) * PAGE + token % PAGE) * (2 * DIM)
-            k_at, visible = cache_ptr + entry[:, None] + channel, token[None, :] <= tl.minimum(position, cached - 1)
-            peak, total, out = _fold(q, k_at, token < cached, visible, peak, total, out, score_scale)
-        if fresh_ptr is not None:
+        if fresh is not None:
+            # A tile may run on into the next sequence's tokens. They are finite, so a weight of zero drops them.
             for start in range(start_row, seen_row, TILE):
-                other = start + tl.arange(0, TILE)
-                fresh_at = fresh_ptr + (other[:, None] * KV_HEADS + kv_head) * (2 * DIM) + channel
-                causal = other[None, :] <= row
-                peak, total, out = _fold(q, fresh_at, other < seen_row, causal, peak, total, out, score_scale)
+                if COPY_ENGINE:
+                    k, v = fresh.load([start, 2 * kv_head * DIM]), fresh.load([start, (2 * kv_head + 1) * DIM])
+                else:
+                    other = tl.minimum(start + tl.arange(0, TILE), seen_row - 1)[:, None]
+                    fresh_at = fresh + (other * KV_HEADS + kv_head) * (2 * DIM) + channel
+                    k, v = tl.load(fresh_at), tl.load(fresh_at + DIM)
+                causal = tl.arange(0, TILE)[None, :] <= row - start
+                peak, total, out = _fold(q, k, v, causal, peak, total, out, score_scale)
+        cached = past + seen_row - start_row if fresh is None else past
+        if cached > 0:  # spares most tiles the start of the loop's pipeline
+            for start in range(0, cached, TILE):
+                token = tl.minimum(start + tl.arange(0, TILE), cached - 1)
+                page = tl.load(table_ptr + sequence * table_stride + (start if PAGE >= TILE else token) // PAGE)
+                entry = ((page.to(tl.int64) * KV_HEADS + kv_head) * PAGE + token % PAGE) * (2 * DIM)
+                k_at = cache_ptr + entry[:, None] + channel
+                visible = tl.arange(0, TILE)[None, :] <= tl.minimum(position, cached - 1) - start
+                peak, total, out = _fold(q, tl.load(k_at), tl.load(k_at + DIM), visible, peak, total, out, score_scale)
 
         out = to_output(out * (out_scale / total)[:, None], out_ptr.dtype.element_ty)
         tl.store(out_ptr + (row * KV_HEADS * GROUP + head) * DIM + channel, out, mask=real)
@@ -119,8 +125,11 @@ def prefill_attention(
     _, kv_heads, page, width = cache.shape
     group = out.shape[1] // (width // 2) // kv_heads
     launched = len(tiles) if tile_count is None else triton.cdiv(len(out), tile_tokens(group))
+    copy_engine = fresh is not None and not torch.version.hip
+    if copy_engine:
+        fresh = TensorDescriptor.from_tensor(fresh, [_CONTEXT_TOKENS, width // 2])
     _prefill[(launched * kv_heads,)](
         q, angles, fresh, cache, block_table, lengths, query_starts, tiles, tile_count, out,
-        score_scale * math.log2(math.e), out_scale, q.stride(0), block_table.stride(0),
-        kv_heads, group, triton.next_power_of_2(group), width // 2, page, tile_tokens(group), _CONTEXT_TOKENS,
+        score_scale * math.log2(math.e), out_scale, q.stride(0), block_table.stride(0), kv_heads, group,
+        triton.next_power_of_2(group), width // 2, page, tile_tokens(group), _CONTEXT_TOKENS, copy_engine,
     )  # fmt: skip

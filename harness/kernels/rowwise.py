@@ -111,19 +111,19 @@ def _rope_and_cache(
     angles_at = angles_ptr + tl.load(positions_ptr + token) * DIM
     channel = tl.arange(0, DIM)[None, :]
     kv_head = tl.arange(0, KV_BLOCK)[:, None]
-    # Tokens that pad a CUDA graph have a negative slot.
+    # Tokens that pad a CUDA graph have a negative slot. Their fresh copy is zeros.
     kept = (kv_head < KV_HEADS) & (slot >= 0)
 
     k_at = qkv_ptr + (token * (HEADS + 2 * KV_HEADS) + HEADS + kv_head) * DIM
     v_at = k_at + KV_HEADS * DIM + channel
     k = to_output(load_rotated(k_at, angles_at, channel, kept, DIM) * inverse_k_scale, FP8)
-    v = to_output(tl.load(v_at, mask=kept).to(tl.float32) * inverse_v_scale, FP8)
+    v = to_output(tl.load(v_at, mask=kept, other=0.0).to(tl.float32) * inverse_v_scale, FP8)
     entry = cache_ptr + ((slot // PAGE * KV_HEADS + kv_head) * PAGE + slot % PAGE) * (2 * DIM) + channel
     tl.store(entry, k, mask=kept)
     tl.store(entry + DIM, v, mask=kept)
     fresh_at = fresh_ptr + (token * KV_HEADS + kv_head) * (2 * DIM) + channel
-    tl.store(fresh_at, k.to(tl.float16), mask=kept)
-    tl.store(fresh_at + DIM, v.to(tl.float16), mask=kept)
+    tl.store(fresh_at, k.to(tl.float16), mask=kv_head < KV_HEADS)
+    tl.store(fresh_at + DIM, v.to(tl.float16), mask=kv_head < KV_HEADS)
 
 
 def rope_and_cache(
@@ -135,7 +135,7 @@ def rope_and_cache(
     k_scale: float,
     v_scale: float,
 ) -> torch.Tensor:
-    """Write rotated K and V to the cache in FP8, and return the same values in float16, in the tokens' order.
+    """Write rotated K and V to the cache in FP8, and return the same values in float16, a row for each token.
 
     Attention rotates Q as it reads it, which spares a pass over Q.
     `angles` is [position, cosines then sines]; `cache` is as in `decode_attention`.
@@ -143,7 +143,7 @@ def rope_and_cache(
     _, kv_heads, page, width = cache.shape
     dim = width // 2
     heads = qkv.shape[1] // dim - 2 * kv_heads
-    fresh = qkv.new_empty((len(qkv), kv_heads, width), dtype=torch.float16)
+    fresh = qkv.new_empty((len(slots), kv_heads * width), dtype=torch.float16)
     _rope_and_cache[(slots.shape[0],)](
         qkv, positions, angles, slots, cache, fresh, 1 / k_scale, 1 / v_scale,
         heads, kv_heads, triton.next_power_of_2(kv_heads), dim, page,

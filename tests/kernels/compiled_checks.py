@@ -49,7 +49,7 @@ def attended(e4m3):
 LAUNCHES = {
     "decode": lambda e4m3: decode_attention(*paged(e4m3), *attended(e4m3)),
     "prefill": lambda e4m3: prefill_attention(
-        *paged(e4m3), ints(5), ints(4, 2), *attended(e4m3), blank(4, 8, 256, dtype=torch.float16), ints(1)
+        *paged(e4m3), ints(5), ints(4, 2), *attended(e4m3), blank(4, 2048, dtype=torch.float16), ints(1)
     ),
     "matmul": lambda e4m3: matmul.matmul(*gemm_operands(e4m3, 8192), 0.1, BF16),
     "matmul_add": lambda e4m3: matmul.matmul_add(*gemm_operands(e4m3, 8192), 0.1, blank(2048, 8192)),

@@ -67,18 +67,38 @@ def test_a_sequence_that_pads_a_graph_is_passed_by(splits):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "allowed", "with_fresh"),
-    [((8, 1, 128), HALF, HALF_ERROR, False), ((6, 2, 64), HALF, HALF_ERROR, True), ((6, 2, 64), FP8, 0.04, False)],
+    ("shape", "page", "dtype", "allowed", "fresh_by"),
+    [
+        ((8, 1, 128), 16, HALF, HALF_ERROR, None),
+        ((6, 2, 64), 64, HALF, HALF_ERROR, "copy engine"),
+        ((6, 2, 64), 16, HALF, HALF_ERROR, "pointers"),
+        ((6, 2, 64), 128, FP8, 0.04, None),
+    ],
 )
-def test_a_mixed_step_with_chunks_and_a_late_decode(shape, dtype, allowed, with_fresh):
+def test_a_mixed_step_with_chunks_and_a_late_decode(shape, page, dtype, allowed, fresh_by, monkeypatch):
+    monkeypatch.setattr("torch.version.hip", "7" if fresh_by == "pointers" else None)
     lengths, new_tokens = [40, 7, 150, 67, 70, 2], [1, 1, 19, 67, 1, 2]
-    batch, out = poisoned_batch(lengths, new_tokens, shape, 16)
+    batch, out = poisoned_batch(lengths, new_tokens, shape, page)
     out = out.to(dtype)
-    fresh = batch.entries().half() if with_fresh else None
+    fresh = batch.entries().half().flatten(1) if fresh_by else None
     attend(batch.q, batch.cache, batch.step, out, 0.007, 0.4, None, fresh)
     for sequence in range(len(lengths)):
         rows, expected = batch.attention(sequence, 0.007, 0.4)
         assert relative_error(out[rows], expected) < allowed
+
+
+def test_tokens_that_pad_a_graph_leave_nothing_in_a_prompts_last_tile():
+    batch, out = poisoned_batch([5], [5], (2, 1, 64), 16)
+    angles, qkv = reference.rope_angles(5, 64, HALF, "cpu"), torch.randn(8, 4 * 64, dtype=HALF)
+    qkv[:5, : 2 * 64], qkv[5:] = batch.q.flatten(1), math.nan
+    positions, slots = torch.nn.functional.pad(batch.positions, (0, 3)), torch.full((8,), -1)
+    slots[:5] = batch.step.slots
+    qkv.new_empty = lambda size, **kwargs: torch.empty(size, **{"dtype": HALF, **kwargs}).fill_(math.nan)
+
+    fresh = rowwise.rope_and_cache(qkv, positions, angles, slots, batch.cache, 0.05, 0.05)
+    attend(qkv, batch.cache, batch.step, out, 0.007, 0.4, angles, fresh)
+
+    assert relative_error(out, batch.attention(0, 0.007, 0.4, angles)[1]) < HALF_ERROR
 
 
 def test_one_graphs_launches_serve_any_mix_of_its_rows():

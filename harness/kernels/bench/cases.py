@@ -94,7 +94,7 @@ class Workbench:
         expected = [batch.attention(int(sequence), _SCORE_SCALE, _SCALE) for sequence in checked]
 
         def ours() -> Call:
-            cache, fresh = batch.cache.clone(), batch.entries().half()
+            cache, fresh = batch.cache.clone(), batch.entries().half().flatten(1)
             out = batch.q.new_full(batch.q.flatten(1).shape, math.nan)
 
             def call() -> torch.Tensor:
