@@ -1,8 +1,9 @@
 """The tuned systems on one H200, in each benchmark and scenario, at the rates that they ship with. About an hour.
 
-    python -m benchmarks.plugin.records RUNS_FOLDER > benchmarks/results/records_h200.json
+    python -m benchmarks.plugin.records RUNS_FOLDER
 
-A test that RUNS_FOLDER already holds is not repeated, so the hour can be spent in parts.
+Each test replaces its own entry in results/records_h200.json as it ends, and one that RUNS_FOLDER already holds is
+not repeated, so the hour can be spent in parts.
 """
 
 import argparse
@@ -12,10 +13,12 @@ from pathlib import Path
 from benchmarks.plugin.rehearsal import KIND, new_session, rehearse
 from harness.config.layers import Choices, resolve
 
+RECORDS = Path(__file__).parents[1] / "results" / "records_h200.json"
 SYSTEMS = {"llama2-70b": "h200_x1_tuned_rehearsal", "llama3.1-8b": "h200_x1_8b_rehearsal"}
 TESTS = [f"{benchmark}/{scenario}" for benchmark in SYSTEMS for scenario in ("offline", "server", "interactive")]
+OFFLINE_SAMPLES = {"llama2-70b": 4956, "llama3.1-8b": 6000}
 # Enough for a steady batch by the time that a quarter of the samples is done.
-PROFILE_S = {"offline": 100, "server": 80, "interactive": 25}
+PROFILE_S = {"offline": 100, "server": 120, "interactive": 40}
 
 
 def main() -> None:
@@ -24,21 +27,24 @@ def main() -> None:
     parser.add_argument("--tests", nargs="+", choices=TESTS, default=TESTS)
     parser.add_argument("--seconds", type=float, default=610, help="of arrivals; under 600 makes a trial")
     parser.add_argument("--profile", action="store_true", help="follow each with a short test that takes a profile")
-    arguments, results = parser.parse_args(), []
+    parser.add_argument("--out", type=Path, default=RECORDS)
+    arguments = parser.parse_args()
+    earlier = json.loads(arguments.out.read_text())["results"] if arguments.out.exists() else []
+    results = {f"{result['benchmark']}/{result['scenario']}": result for result in earlier}
     with new_session() as session:
         for test in arguments.tests:
             benchmark, scenario = test.split("/")
             system, folder = SYSTEMS[benchmark], arguments.runs / test
             qps = resolve(Choices(system), scenario).qps
-            samples = f"samples={round(qps * arguments.seconds)}"
-            result = rehearse(session, folder, system, scenario, [samples])
+            samples = OFFLINE_SAMPLES[benchmark] if scenario == "offline" else round(qps * arguments.seconds)
+            result = rehearse(session, folder, system, scenario, [f"samples={samples}"])
             if arguments.profile or folder.with_suffix(".profile").exists():
                 short = [f"samples={round(qps * PROFILE_S[scenario])}", "profile=true"]
-                result["profile"] = rehearse(session, folder.with_suffix(".profile"), system, scenario, short)[
-                    "profile"
-                ]
-            results.append({"benchmark": benchmark, "scenario": scenario, "vllm": result["versions"]["vllm"], **result})
-    print(json.dumps({"kind": KIND, "results": results}, indent=2))
+                profiled = rehearse(session, folder.with_suffix(".profile"), system, scenario, short)
+                result["profile"] = profiled["profile"]
+            results[test] = {"benchmark": benchmark, "scenario": scenario, "vllm": result["versions"]["vllm"], **result}
+            ordered = [results[name] for name in TESTS if name in results]
+            arguments.out.write_text(json.dumps({"kind": KIND, "results": ordered}, indent=2) + "\n")
 
 
 if __name__ == "__main__":
