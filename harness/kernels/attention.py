@@ -77,15 +77,18 @@ def attend(
 ) -> None:
     """The arguments are as in `decode_attention` and `prefill_attention`."""
     # Prefill waits on arithmetic and decode on memory, so they run side by side.
-    with device.second_stream(q.device) as side:
-        if step.prefill_tiles is not None:
-            with side:
-                prefill.prefill_attention(
-                    q, cache, step.block_table, step.lengths, step.query_starts, step.prefill_tiles, out,
-                    score_scale, out_scale, angles, fresh, step.prefill_tile_count,
-                )  # fmt: skip
-        if step.decode_lengths is not None:
-            decode_attention(q, cache, step.block_table, step.decode_lengths, out, score_scale, out_scale, angles)
+    if side := device.side_stream(q.device):
+        side.wait_stream(torch.cuda.current_stream())
+    if step.prefill_tiles is not None:
+        with torch.cuda.stream(side):
+            prefill.prefill_attention(
+                q, cache, step.block_table, step.lengths, step.query_starts, step.prefill_tiles, out,
+                score_scale, out_scale, angles, fresh, step.prefill_tile_count,
+            )  # fmt: skip
+    if step.decode_lengths is not None:
+        decode_attention(q, cache, step.block_table, step.decode_lengths, out, score_scale, out_scale, angles)
+    if side:
+        torch.cuda.current_stream().wait_stream(side)
 
 
 def last_tokens(step: Step) -> tuple[torch.Tensor, Step]:

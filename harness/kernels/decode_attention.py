@@ -151,7 +151,6 @@ def decode_attention(
     score_scale: float,
     out_scale: float,
     angles: torch.Tensor | None = None,
-    splits: int | None = None,
 ) -> None:
     """Attend for the first `len(lengths)` tokens of `q`, one for each sequence. One of no length is left unwritten.
 
@@ -163,7 +162,7 @@ def decode_attention(
     sequences, dim = lengths.shape[0], width // 2
     heads = out.shape[1] // dim
     group = heads // kv_heads
-    splits = splits or splits_for(sequences * kv_heads)
+    splits = splits_for(sequences * kv_heads)
     # Tokens at a time, and loads in flight.
     tile, stages = (16, 5) if page == 16 else (32, 3)
     # Each split leaves its output and, in 16 more floats that keep alignment, its softmax's log sum.

@@ -1,8 +1,6 @@
 """Which GPU this is, and whether the kernels are meant for it."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -28,19 +26,10 @@ def processors(device: torch.device) -> int:
     return int(torch.cuda.get_device_properties(device).multi_processor_count) if device.type == "cuda" else 3
 
 
-_urgent_stream = functools.cache(functools.partial(torch.cuda.Stream, priority=-1))
-
-
-@contextlib.contextmanager
-def second_stream(device: torch.device) -> Iterator[contextlib.AbstractContextManager[object]]:
-    """On Hopper, kernels launched under what this yields run beside the rest of the block."""
-    if not is_hopper(device):
-        yield contextlib.nullcontext()
-        return
-    main, side = torch.cuda.current_stream(device), _urgent_stream(device)
-    side.wait_stream(main)
-    yield torch.cuda.stream(side)
-    main.wait_stream(side)
+@functools.cache
+def side_stream(device: torch.device) -> torch.cuda.Stream | None:
+    """None where nobody has measured that a second stream pays."""
+    return torch.cuda.Stream(device, priority=-1) if is_hopper(device) else None
 
 
 def supported_gpu(purpose: str) -> Gpu:

@@ -47,21 +47,23 @@ def poisoned_batch(lengths, new_tokens, shape, page):
         ((2, 2, 64), 64, 2),
     ],
 )
-def test_decode_attention_on_ragged_contexts(shape, page, splits):
+def test_decode_attention_on_ragged_contexts(shape, page, splits, monkeypatch):
+    monkeypatch.setattr("harness.kernels.decode_attention.splits_for", lambda _: splits)
     lengths, angles = [1, 16, 129, 301], reference.rope_angles(301, shape[2], HALF, "cpu")
     batch, out = poisoned_batch(lengths, [1] * 4, shape, page)
     step = batch.step
-    decode_attention(batch.q, batch.cache, step.block_table, step.lengths, out, 0.007, 0.03, angles, splits)
+    decode_attention(batch.q, batch.cache, step.block_table, step.lengths, out, 0.007, 0.03, angles)
     for sequence in range(len(lengths)):
         rows, expected = batch.attention(sequence, 0.007, 0.03, angles)
         assert relative_error(out[rows], expected) < HALF_ERROR
 
 
 @pytest.mark.parametrize("splits", [1, 4])
-def test_a_sequence_that_pads_a_graph_is_passed_by(splits):
+def test_a_sequence_that_pads_a_graph_is_passed_by(splits, monkeypatch):
+    monkeypatch.setattr("harness.kernels.decode_attention.splits_for", lambda _: splits)
     batch, out = poisoned_batch([5, 5], [1, 1], (4, 1, 64), 16)
     lengths = torch.tensor([5, 0], dtype=torch.int32)
-    decode_attention(batch.q, batch.cache, batch.step.block_table, lengths, out, 0.01, 1, None, splits)
+    decode_attention(batch.q, batch.cache, batch.step.block_table, lengths, out, 0.01, 1)
     assert out[0].abs().sum() > 0
     assert out[1].isnan().all()
 
@@ -127,15 +129,15 @@ def test_one_graphs_launches_serve_any_mix_of_its_rows():
 @pytest.mark.parametrize("persistent", [True, False])
 @pytest.mark.parametrize(("tokens", "padding"), [(1, 0), (77, 48)])
 def test_gemms_at_odd_sizes_and_with_padded_weights(tokens, padding, persistent, monkeypatch):
-    tiling = matmul.MatmulTiling(32, 64, 64, 4, 2, persistent)
+    monkeypatch.setattr(matmul, "tiling_for", lambda *_: matmul.MatmulTiling(32, 64, 64, 4, 2, persistent))
     monkeypatch.setattr(matmul, "_GROUP", 2)
     x, weight = reference.random_fp8((tokens, 208), FP8, "cpu"), reference.random_fp8((160, 208 + padding), FP8, "cpu")
     weight, residual = weight[:, :208], torch.randn(tokens, 160, dtype=HALF)
     expected = reference.gemm(x, weight, 1e-4)
     total = expected + residual
-    assert relative_error(matmul.matmul(x, weight, 1e-4, HALF, tiling), expected) < HALF_ERROR
-    assert relative_error(matmul.matmul_add(x, weight, 1e-4, residual, tiling), total) < HALF_ERROR
-    fused = matmul.matmul_swiglu(x, weight, 1e-4, 0.3, HALF, tiling)
+    assert relative_error(matmul.matmul(x, weight, 1e-4, HALF), expected) < HALF_ERROR
+    assert relative_error(matmul.matmul_add(x, weight, 1e-4, residual), total) < HALF_ERROR
+    fused = matmul.matmul_swiglu(x, weight, 1e-4, 0.3, HALF)
     assert relative_error(fused, reference.swiglu(expected) / 0.3) < HALF_ERROR
     unfused = rowwise.swiglu(expected.to(HALF), 0.3, HALF)
     assert relative_error(unfused, reference.swiglu(expected) / 0.3) < HALF_ERROR

@@ -12,7 +12,7 @@ from harness.data.lengths import LengthTable
 from harness.kernels import reference, rowwise
 from harness.kernels.attention import attend
 from harness.kernels.bench import stock
-from harness.kernels.bench.stock import Call
+from harness.kernels.bench.stock import Call, returning
 from harness.kernels.linear import Linear, stock_library
 
 # Rounding to FP8 alone costs 0.027, and to bfloat16 0.002. Hopper's fast accumulation adds to a GEMM's.
@@ -96,12 +96,7 @@ class Workbench:
         def ours() -> Call:
             cache, fresh = batch.cache.clone(), batch.entries().half().flatten(1)
             out = batch.q.new_full(batch.q.flatten(1).shape, math.nan)
-
-            def call() -> torch.Tensor:
-                attend(batch.q, cache, batch.step, out, _SCORE_SCALE, _SCALE, None, fresh)
-                return out
-
-            return call
+            return returning(out, attend, batch.q, cache, batch.step, out, _SCORE_SCALE, _SCALE, None, fresh)
 
         theirs = functools.partial(stock.attention, batch, _SCORE_SCALE, _SCALE)
         return Case(
@@ -136,12 +131,7 @@ class Workbench:
 
         def ours() -> Call:
             own, cache = qkv.clone(), batch.cache.clone()
-
-            def call() -> torch.Tensor:
-                rowwise.rope_and_cache(own, batch.positions, angles, slots, cache, _SCALE, _SCALE)
-                return cache
-
-            return call
+            return returning(cache, rowwise.rope_and_cache, own, batch.positions, angles, slots, cache, _SCALE, _SCALE)
 
         def error(cache: torch.Tensor) -> float:
             return reference.relative_error(replace(batch, cache=cache).entries(), expected)

@@ -1,12 +1,18 @@
 """vLLM's own kernels, called as vLLM calls them. Each function prepares inputs and returns the call."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from harness.kernels.reference import PagedBatch
 
 Call = Callable[[], torch.Tensor]
+
+
+def returning(out: torch.Tensor, kernel: Callable[..., object], /, *args: Any, **kwargs: Any) -> Call:
+    """A call of a kernel that writes to `out`."""
+    return lambda: (kernel(*args, **kwargs), out)[1]
 
 
 def _scalar(value: float, like: torch.Tensor) -> torch.Tensor:
@@ -36,12 +42,7 @@ def attention(batch: PagedBatch, score_scale: float, out_scale: float) -> Call:
         from vllm.vllm_flash_attn import flash_attn_varlen_func as kernel
 
         arguments |= {"q": batch.q.to(k.dtype), "q_descale": one, "fa_version": 3}
-
-    def call() -> torch.Tensor:
-        kernel(**arguments)
-        return out.flatten(1)
-
-    return call
+    return returning(out.flatten(1), kernel, **arguments)
 
 
 def add_norm(
@@ -49,13 +50,8 @@ def add_norm(
 ) -> Call:
     import vllm._custom_ops  # noqa: F401 (it registers torch.ops._C)
 
-    out, scale_tensor = torch.empty_like(x, dtype=fp8), _scalar(scale, x)
-
-    def call() -> torch.Tensor:
-        torch.ops._C.fused_add_rms_norm_static_fp8_quant(out, x, residual, weight, scale_tensor, epsilon)
-        return out
-
-    return call
+    out, kernel = torch.empty_like(x, dtype=fp8), torch.ops._C.fused_add_rms_norm_static_fp8_quant
+    return returning(out, kernel, out, x, residual, weight, _scalar(scale, x), epsilon)
 
 
 def rope_and_cache(qkv: torch.Tensor, angles: torch.Tensor, batch: PagedBatch, scale: float) -> Call:
