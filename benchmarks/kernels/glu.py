@@ -9,8 +9,9 @@ import json
 import torch
 import triton
 
+from benchmarks.kernels.glu_hopper import hopper_glu
 from benchmarks.kernels.glu_kernel import matmul_glu
-from harness.kernels import reference
+from harness.kernels import device, reference
 from harness.kernels.bench.timing import sustained_us
 
 ROWS, COLUMNS, DEPTHS = 1024, 21568, (256, 512, 1024)
@@ -24,6 +25,8 @@ def glu(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, y: torch.Tens
 
 def main() -> None:
     contenders = {"eager": glu, "torch_compile": torch.compile(glu, dynamic=False), "triton": matmul_glu}
+    if device.is_hopper(torch.device("cuda")):
+        contenders["gluon"] = hopper_glu
     results = []
     for depth in DEPTHS:
         shapes = [(ROWS, depth), (COLUMNS, depth), (COLUMNS,), (ROWS, COLUMNS)]

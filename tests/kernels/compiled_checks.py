@@ -9,6 +9,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
+from benchmarks.kernels.glu_hopper import hopper_glu
 from benchmarks.kernels.glu_kernel import matmul_glu
 from harness.kernels import device, matmul, rowwise
 from harness.kernels.decode_attention import decode_attention
@@ -42,6 +43,10 @@ def gemm_operands(e4m3, outputs):
     return blank(2048, 8192, dtype=e4m3), blank(outputs, 8192 + 256, dtype=e4m3)[:, :8192]
 
 
+def glu_operands():
+    return (blank(*shape, dtype=torch.float16) for shape in [(1024, 256), (21568, 256), (21568,), (1024, 21568)])
+
+
 def attended(e4m3):
     return blank(4, 8192, dtype=e4m3), 0.1, 0.1, blank(4096, 128)
 
@@ -54,9 +59,8 @@ LAUNCHES = {
     "matmul": lambda e4m3: matmul.matmul(*gemm_operands(e4m3, 8192), 0.1, BF16),
     "matmul_add": lambda e4m3: matmul.matmul_add(*gemm_operands(e4m3, 8192), 0.1, blank(2048, 8192)),
     "matmul_swiglu": lambda e4m3: matmul.matmul_swiglu(*gemm_operands(e4m3, 57344), 0.1, 0.1, e4m3),
-    "matmul_glu": lambda _: matmul_glu(
-        *(blank(*shape, dtype=torch.float16) for shape in [(1024, 256), (21568, 256), (21568,), (1024, 21568)])
-    ),
+    "matmul_glu": lambda _: matmul_glu(*glu_operands()),
+    "matmul_glu_hopper": lambda _: hopper_glu(*glu_operands()),
     "add_norm": lambda e4m3: rowwise.add_norm(blank(4, 8192), blank(4, 8192), blank(8192), 1e-5, 0.1, e4m3),
     "swiglu": lambda e4m3: rowwise.swiglu(blank(4, 57344), 0.1, e4m3),
     "rope_and_cache": lambda e4m3: rowwise.rope_and_cache(
@@ -65,8 +69,9 @@ LAUNCHES = {
 }
 
 
-@pytest.mark.parametrize("kernel", LAUNCHES)
-@pytest.mark.parametrize("name", GPUS)
+@pytest.mark.parametrize(
+    ("name", "kernel"), [(name, each) for name in GPUS for each in LAUNCHES if name == "sm_90" or "hopper" not in each]
+)
 def test_compiles_and_fits(name, kernel, monkeypatch):
     gpu, compiled, launch = GPUS[name], [], JITFunction.run
     driver = SimpleNamespace(
