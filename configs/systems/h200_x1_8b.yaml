@@ -27,6 +27,6 @@ offline:
       schedule: {defer_decodes: true}
 server:
   # From benchmarks/plugin/deadlines.py, a simulation. `tokenrig search` finds your card's.
-  qps: 65
+  qps: 67
 interactive:
   qps: 56

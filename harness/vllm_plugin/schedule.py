@@ -17,6 +17,8 @@ TTFT_AIM = 0.5
 # Past this share a prompt is in danger, since it may have waited a step before the scheduler saw it.
 TTFT_DANGER = 0.75
 TPOT_AIM = 0.97
+# A step within this share of the limit endangers no answer, so no prompt waits for a smaller one.
+TPOT_SAFE = 0.65
 # An answer is taken to last so many more steps, in which to make up for a slow one: few, unless a prompt is in danger.
 GRACE_STEPS, GRACE_STEPS_IN_DANGER = 4, 48
 _REMEMBERED_STEPS = 9
@@ -120,8 +122,10 @@ def _size_by_deadline(
             each.age_ms + math.ceil(tokens / share) * step_ms for each, tokens in zip(prompts, queued, strict=True)
         )
 
-    chosen, chosen_ttft_ms = sizes[0], worst_ttft_ms(sizes[0])
-    for size in sizes[1:]:
+    safe = [size for size in sizes if size <= len(answers) + queued[-1] and times.ms(size) <= TPOT_SAFE * tpot_ms]
+    chosen = max(safe, default=sizes[0])
+    chosen_ttft_ms = worst_ttft_ms(chosen)
+    for size in sizes[sizes.index(chosen) + 1 :]:
         grace = GRACE_STEPS_IN_DANGER if chosen_ttft_ms > TTFT_DANGER * ttft_ms else GRACE_STEPS
         affordable_ms = TPOT_AIM * tpot_ms + max(0.0, slack_ms + grace * gain_ms)
         if chosen_ttft_ms <= TTFT_AIM * ttft_ms or times.ms(size) > affordable_ms:

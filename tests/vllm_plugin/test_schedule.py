@@ -66,6 +66,12 @@ def test_a_size_is_never_ruled_out_by_one_stall_or_for_want_of_a_try():
     assert times.ms(200) == 37
 
 
+@pytest.mark.parametrize(("tpot_ms", "prompt_tokens", "tokens"), [(200, 600, 512), (200, 300, 256), (60, 600, 256)])
+def test_no_prompt_waits_for_a_step_smaller_than_is_safe_for_the_answers(tpot_ms, prompt_tokens, tokens):
+    relaxed = ScheduleSettings(step_tokens=SIZES, ttft_ms=2000, tpot_ms=tpot_ms)
+    assert plan(relaxed, decoding(10), [prompt_tokens]).tokens == tokens
+
+
 def test_the_rest_of_a_chunked_prompt_comes_before_new_ones():
     assert plan(OFFLINE, [*decoding(100), Progress(900, 300)], [50])[:2] == (512, 0)
 
