@@ -11,6 +11,7 @@ import json
 from pathlib import Path
 
 from benchmarks.plugin.rehearsal import KIND, new_session, rehearse
+from harness.base.files import write_text
 from harness.config.layers import Choices, resolve
 
 RECORDS = Path(__file__).parents[1] / "results" / "records_h200.json"
@@ -44,7 +45,7 @@ def main() -> None:
                 result["profile"] = profiled["profile"]
             results[test] = {"benchmark": benchmark, "scenario": scenario, "vllm": result["versions"]["vllm"], **result}
             ordered = [results[name] for name in TESTS if name in results]
-            arguments.out.write_text(json.dumps({"kind": KIND, "results": ordered}, indent=2) + "\n")
+            write_text(arguments.out, json.dumps({"kind": KIND, "results": ordered}, indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -77,9 +77,10 @@ def attend(
 ) -> None:
     """The arguments are as in `decode_attention` and `prefill_attention`."""
     # Prefill waits on arithmetic and decode on memory, so they run side by side.
-    if side := device.side_stream(q.device):
-        side.wait_stream(torch.cuda.current_stream())
+    side = None
     if step.prefill_tiles is not None:
+        if side := device.side_stream(q.device):
+            side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             prefill.prefill_attention(
                 q, cache, step.block_table, step.lengths, step.query_starts, step.prefill_tiles, out,

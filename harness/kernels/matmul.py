@@ -138,7 +138,7 @@ def _matmul_by_pointers(
 
 
 def _launch(
-    x: torch.Tensor, weight: torch.Tensor, out: torch.Tensor, epilogue: tl.constexpr, *scales: float
+    x: torch.Tensor, weight: torch.Tensor, out: torch.Tensor, epilogue: tl.constexpr, scales: tuple[float, float]
 ) -> torch.Tensor:
     t = tiling_for(len(x), len(weight), x.device)
     (tokens, depth), width, stride, half = x.shape, out.shape[1], weight.stride(0), t.n // 2
@@ -161,16 +161,16 @@ def _launch(
 
 def matmul(x: torch.Tensor, weight: torch.Tensor, scale: float, dtype: torch.dtype) -> torch.Tensor:
     """`x @ weight.T * scale`. `x` is contiguous, `weight` may have padded rows, and rows start 16 bytes apart."""
-    return _launch(x, weight, x.new_empty((len(x), len(weight)), dtype=dtype), _STORE, scale, 1.0)
+    return _launch(x, weight, x.new_empty((len(x), len(weight)), dtype=dtype), _STORE, (scale, 1.0))
 
 
 def matmul_add(x: torch.Tensor, weight: torch.Tensor, scale: float, residual: torch.Tensor) -> torch.Tensor:
     """The same, added to `residual` in place."""
-    return _launch(x, weight, residual, _ADD, scale, 1.0)
+    return _launch(x, weight, residual, _ADD, (scale, 1.0))
 
 
 def matmul_swiglu(
     x: torch.Tensor, weight: torch.Tensor, scale: float, out_scale: float, dtype: torch.dtype
 ) -> torch.Tensor:
     """`silu(gate) * up / out_scale`, where `weight` holds the gate's rows and then up's."""
-    return _launch(x, weight, x.new_empty((len(x), len(weight) // 2), dtype=dtype), _SWIGLU, scale, 1 / out_scale)
+    return _launch(x, weight, x.new_empty((len(x), len(weight) // 2), dtype=dtype), _SWIGLU, (scale, 1 / out_scale))

@@ -74,6 +74,7 @@ def test_a_sequence_that_pads_a_graph_is_passed_by(splits, monkeypatch):
         ((8, 1, 128), 16, HALF, HALF_ERROR, None),
         ((6, 2, 64), 64, HALF, HALF_ERROR, "copy engine"),
         ((6, 2, 64), 16, HALF, HALF_ERROR, "pointers"),
+        ((6, 2, 64), 16, FP8, 0.04, None),
         ((6, 2, 64), 128, FP8, 0.04, None),
     ],
 )
