@@ -1,28 +1,35 @@
-"""The schedule against Poisson arrivals, in virtual time and on a CPU. Every figure is simulated.
+"""The schedule against the queries that records.py would send, in virtual time and on a CPU. Every figure is simulated.
 
     python -m benchmarks.plugin.deadlines BENCHMARK SCENARIO QPS [QPS ...]
 
 A step costs what its kernels were measured to cost on an H200 (results/steps_h200.json), and is planned while the
-one before runs, as in vLLM. Each rate is tried with deadlines and with whole tiles alone, over three seeds.
+one before runs, as in vLLM. Each rate is tried with deadlines and with whole tiles alone, and with every step
+5% faster and 5% slower, since cards differ.
 """
 
 import json
 import sys
+import tempfile
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.plugin.records import SYSTEMS
+from benchmarks.plugin.records import ARRIVALS_S, SYSTEMS
+from benchmarks.plugin.rehearsal import new_session
 from harness.config.layers import Choices, resolve
 from harness.config.plugin import ScheduleSettings, plugin_settings, with_limits
 from harness.config.settings import Settings
-from harness.data.lengths import draw_lengths
+from harness.logs.detail_log import DETAIL_LOG, read_detail_log
+from harness.logs.queue_trend import queue_trend
+from harness.runs.folder import read_samples
+from harness.runs.plan import prepare
 from harness.vllm_plugin.schedule import Capacity, Progress, StepTimes, plan_step
 
 STEPS = Path(__file__).parents[1] / "results" / "steps_h200.json"
-ARRIVALS_S, SEEDS = 600, (0, 1, 2)
+TIME_FACTORS = (0.95, 1.0, 1.05)
+TRACE_QPS = 2000
 
 
 @dataclass(slots=True)
@@ -58,14 +65,33 @@ class StepCost:
         return layer_us * facts["layers"] / 1e3
 
 
-def draw_queries(settings: Settings, qps: float, seed: int, arrivals_s: float) -> list[Query]:
-    lengths, rng = draw_lengths(settings.rules.benchmark, round(qps * arrivals_s)), np.random.default_rng(seed)
-    order, arrivals_ms = rng.permutation(len(lengths)), rng.exponential(1e3 / qps, len(lengths)).cumsum()
-    columns = (arrivals_ms, lengths.prompt_tokens[order], lengths.answer_tokens[order])
+def loadgens_queries(benchmark: str, scenario: str, qps: float) -> list[Query]:
+    """A round's seeds fix the arrivals and their order, so a burst that decides a test is the same in every run."""
+    count = round(qps * ARRIVALS_S)
+    rehearsal = prepare(resolve(Choices(SYSTEMS[benchmark], assignments=[f"samples={count}"]), scenario))
+    quick = [f"benchmark={benchmark}", f"samples={count}", f"qps={TRACE_QPS}"]
+    with tempfile.TemporaryDirectory() as name, new_session() as session:
+        folder = Path(name)
+        session.run(prepare(resolve(Choices("instant", assignments=quick), scenario)), folder)
+        order = read_samples(folder).sort_values("query")["qsl_index"].to_numpy()
+        logged_ns = read_detail_log(folder / DETAIL_LOG).number("generated_query_duration")
+
+    # At that rate the times of issue are mostly jitter, so the gaps are drawn again as LoadGen's C++ draws them.
+    generator = np.random.RandomState(rehearsal.rules.round.seeds.schedule_rng_seed % 2**32)
+    low, high = generator.randint(2**32, size=(count, 2), dtype=np.uint32).T
+    gaps = -np.log1p(-(low / 2**64 + high / 2**32))
+    if abs(gaps.sum() / TRACE_QPS * 1e9 - logged_ns) > count:
+        sys.exit("This LoadGen draws its arrivals in another way.")
+    workload = rehearsal.inputs.workload
+    arrivals_ms = (gaps.cumsum() - gaps) / qps * 1e3
+    columns = (arrivals_ms, workload.prompts.lengths[workload.rows[order]], workload.max_tokens[order])
     return [Query(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 
-def simulate(settings: Settings, schedule: ScheduleSettings, queries: list[Query]) -> dict[str, float]:
+def simulate(
+    settings: Settings, schedule: ScheduleSettings, sent: list[Query], time_factor: float
+) -> dict[str, float | bool]:
+    queries = [replace(query) for query in sent]
     times, max_running = StepTimes(schedule.step_tokens), settings.engine.options["max_num_seqs"]
     cost = StepCost(settings.benchmark, times.sizes)
     coming, waiting, running = deque(queries), deque[Query](), list[Query]()
@@ -92,27 +118,32 @@ def simulate(settings: Settings, schedule: ScheduleSettings, queries: list[Query
             query.computed_tokens += new
             left -= new
             served.append((query, new))
-        step_ms = cost.ms(served)
+        step_ms = cost.ms(served) * time_factor
         times.note(plan.tokens - left, step_ms)
         planned_ms, start_ms = start_ms, start_ms + step_ms
         for query, _ in served:
             if query.computed_tokens >= query.prompt_tokens:
                 query.first_token_ms, query.end_ms = query.first_token_ms or start_ms, start_ms
         running = [q for q in running if q.computed_tokens + 1 < q.prompt_tokens + q.answer_tokens]
+    arrival_ms, first_ms, end_ms, tokens = np.array(
+        [(q.arrival_ms, q.first_token_ms, q.end_ms, q.answer_tokens) for q in queries]
+    ).T
     return {
-        "tokens_per_second": sum(q.answer_tokens for q in queries) / start_ms * 1e3,
-        "ttft_p99_ms": np.quantile([q.first_token_ms - q.arrival_ms for q in queries], 0.99),
-        "tpot_p99_ms": np.quantile([(q.end_ms - q.first_token_ms) / (q.answer_tokens - 1) for q in queries], 0.99),
+        "tokens_per_second": round(tokens.sum() / start_ms * 1e3, 1),
+        "ttft_p99_ms": round(np.quantile(first_ms - arrival_ms, 0.99), 1),
+        "tpot_p99_ms": round(np.quantile((end_ms - first_ms) / (tokens - 1), 0.99), 1),
+        "queue_growing": queue_trend(arrival_ms / 1e3, first_ms / 1e3, end_ms / 1e3).growing,
     }
 
 
 def main(benchmark: str, scenario: str, *rates: str) -> None:
     settings = resolve(Choices(SYSTEMS[benchmark]), scenario)
     for qps in map(float, rates):
+        queries = loadgens_queries(benchmark, scenario, qps)
         for name, limits in (("deadlines", settings.rules.limits_for(scenario)), ("tiles", None)):
             schedule = plugin_settings(with_limits(settings.engine.plugin, limits)).schedule
-            runs = [simulate(settings, schedule, draw_queries(settings, qps, seed, ARRIVALS_S)) for seed in SEEDS]
-            figures = {key: [round(float(run[key]), 1) for run in runs] for key in runs[0]}
+            runs = [simulate(settings, schedule, queries, factor) for factor in TIME_FACTORS]
+            figures = {"time_factor": TIME_FACTORS} | {key: [run[key] for run in runs] for key in runs[0]}
             facts = {"kind": "simulated", "benchmark": benchmark, "scenario": scenario, "qps": qps, "schedule": name}
             print(json.dumps(facts | figures), flush=True)
 

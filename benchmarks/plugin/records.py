@@ -18,6 +18,8 @@ RECORDS = Path(__file__).parents[1] / "results" / "records_h200.json"
 SYSTEMS = {"llama2-70b": "h200_x1_tuned_rehearsal", "llama3.1-8b": "h200_x1_8b_rehearsal"}
 TESTS = [f"{benchmark}/{scenario}" for benchmark in SYSTEMS for scenario in ("offline", "server", "interactive")]
 OFFLINE_SAMPLES = {"llama2-70b": 4956, "llama3.1-8b": 6000}
+# LoadGen's arrivals are random, and at the shipped rates they take up to 4 s less than this.
+ARRIVALS_S = 610
 # Enough for a steady batch by the time that a quarter of the samples is done.
 PROFILE_S = {"offline": 100, "server": 120, "interactive": 40}
 
@@ -26,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=Path)
     parser.add_argument("--tests", nargs="+", choices=TESTS, default=TESTS)
-    parser.add_argument("--seconds", type=float, default=610, help="of arrivals; under 600 makes a trial")
+    parser.add_argument("--seconds", type=float, default=ARRIVALS_S, help="of arrivals; under 600 makes a trial")
     parser.add_argument("--profile", action="store_true", help="follow each with a short test that takes a profile")
     parser.add_argument("--out", type=Path, default=RECORDS)
     arguments = parser.parse_args()

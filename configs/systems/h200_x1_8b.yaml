@@ -25,8 +25,8 @@ offline:
   engine:
     plugin:
       schedule: {defer_decodes: true}
+# These two rates come from benchmarks/plugin/deadlines.py, a simulation. `tokenrig search` finds your card's.
 server:
-  # From benchmarks/plugin/deadlines.py, a simulation. `tokenrig search` finds your card's.
-  qps: 67
+  qps: 66
 interactive:
-  qps: 56
+  qps: 55

@@ -29,6 +29,6 @@ offline:
       schedule: {defer_decodes: true, step_tokens: [128, 256, 512, 1024, 1536, 2048]}
 # These two rates come from benchmarks/plugin/deadlines.py, a simulation. `tokenrig search` finds your card's.
 server:
-  qps: 16
+  qps: 15.8
 interactive:
-  qps: 10.8
+  qps: 10.6

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.plugin.deadlines import draw_queries, simulate
+from benchmarks.plugin.deadlines import loadgens_queries, simulate
 from harness.config.layers import Choices, resolve
 from harness.config.plugin import ScheduleSettings, plugin_settings, with_limits
 from harness.vllm_plugin.schedule import Capacity, Progress, StepTimes, plan_step
@@ -95,15 +95,13 @@ def test_admission_stops_at_max_num_seqs():
 
 
 @pytest.mark.slow
-def test_deadlines_spend_spare_ttft_on_tpot():
+def test_deadlines_hold_the_shipped_interactive_rate_on_a_slow_card_where_tiles_do_not():
     settings = resolve(Choices("h200_x1_tuned_rehearsal"), "interactive")
     limits = settings.rules.limits_for("interactive")
+    queries = loadgens_queries("llama2-70b", "interactive", settings.qps)
+    assert queries[-1].arrival_ms > settings.rules.round.min_duration_ms
     deadlines, tiles = (
-        simulate(
-            settings,
-            plugin_settings(with_limits(settings.engine.plugin, given)).schedule,
-            draw_queries(settings, qps=11.8, seed=0, arrivals_s=100),
-        )
+        simulate(settings, plugin_settings(with_limits(settings.engine.plugin, given)).schedule, queries, 1.05)
         for given in (limits, None)
     )
     assert deadlines["ttft_p99_ms"] < limits.ttft_ms
