@@ -68,11 +68,11 @@ class StepCost:
 def loadgens_queries(benchmark: str, scenario: str, qps: float) -> list[Query]:
     """A round's seeds fix the arrivals and their order, so a burst that decides a test is the same in every run."""
     count = round(qps * ARRIVALS_S)
-    rehearsal = prepare(resolve(Choices(SYSTEMS[benchmark], assignments=[f"samples={count}"]), scenario))
-    quick = [f"benchmark={benchmark}", f"samples={count}", f"qps={TRACE_QPS}"]
+    rehearsal = prepare(resolve(Choices(SYSTEMS[benchmark]).plus(samples=count), scenario))
+    quick = Choices("instant").plus(benchmark=benchmark, samples=count, qps=TRACE_QPS)
     with tempfile.TemporaryDirectory() as name, new_session() as session:
         folder = Path(name)
-        session.run(prepare(resolve(Choices("instant", assignments=quick), scenario)), folder)
+        session.run(prepare(resolve(quick, scenario)), folder)
         order = read_samples(folder).sort_values("query")["qsl_index"].to_numpy()
         logged_ns = read_detail_log(folder / DETAIL_LOG).number("generated_query_duration")
 
