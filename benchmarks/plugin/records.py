@@ -20,8 +20,6 @@ TESTS = [f"{benchmark}/{scenario}" for benchmark in SYSTEMS for scenario in ("of
 OFFLINE_SAMPLES = {"llama2-70b": 4956, "llama3.1-8b": 6000}
 # LoadGen's arrivals are random, and at the shipped rates they take up to 4 s less than this.
 ARRIVALS_S = 610
-# Enough for a steady batch by the time that a quarter of the samples is done.
-PROFILE_S = {"offline": 100, "server": 120, "interactive": 40}
 
 
 def main() -> None:
@@ -29,7 +27,6 @@ def main() -> None:
     parser.add_argument("runs", type=Path)
     parser.add_argument("--tests", nargs="+", choices=TESTS, default=TESTS)
     parser.add_argument("--seconds", type=float, default=ARRIVALS_S, help="of arrivals; under 600 makes a trial")
-    parser.add_argument("--profile", action="store_true", help="follow each with a short test that takes a profile")
     parser.add_argument("--out", type=Path, default=RECORDS)
     arguments = parser.parse_args()
     earlier = json.loads(arguments.out.read_text())["results"] if arguments.out.exists() else []
@@ -41,10 +38,6 @@ def main() -> None:
             qps = resolve(Choices(system), scenario).qps
             samples = OFFLINE_SAMPLES[benchmark] if scenario == "offline" else round(qps * arguments.seconds)
             result = rehearse(session, folder, system, scenario, [f"samples={samples}"])
-            if arguments.profile or folder.with_suffix(".profile").exists():
-                short = [f"samples={round(qps * PROFILE_S[scenario])}", "profile=true"]
-                profiled = rehearse(session, folder.with_suffix(".profile"), system, scenario, short)
-                result["profile"] = profiled["profile"]
             results[test] = {"benchmark": benchmark, "scenario": scenario, "vllm": result["versions"]["vllm"], **result}
             ordered = [results[name] for name in TESTS if name in results]
             write_text(arguments.out, json.dumps({"kind": KIND, "results": ordered}, indent=2) + "\n")

@@ -9,7 +9,6 @@ from typing import Any
 from harness.base.console import make_console
 from harness.base.environment import set_library_defaults
 from harness.config.layers import Choices, resolve
-from harness.loadgen.supervise import Trace
 from harness.rules.rounds import Scenario
 from harness.runs.folder import claim_folder, read_samples
 from harness.runs.plan import prepare
@@ -28,20 +27,14 @@ def new_session() -> Session:
 def rehearse(
     session: Session, folder: Path, system: str, scenario: Scenario, assignments: Sequence[str]
 ) -> dict[str, Any]:
-    """A test that is already in `folder` is not repeated. One with `profile=true` ends once it has its profile."""
+    """A test that is already in `folder` is not repeated. One that can no longer pass ends early."""
     if not folder.exists():
         plan = prepare(resolve(Choices(system, assignments=assignments), scenario))
-        profiled_at_s: list[float] = []
-
-        def stop(trace: Trace) -> str | None:
-            profiled_at_s.extend([trace.progress.elapsed_s] * trace.profiling)
-            return "It has its profile." if profiled_at_s and profiled_at_s[-1] > profiled_at_s[0] + 7 else None
-
-        session.run(plan, claim_folder(folder, scenario), stop)
+        session.run(plan, claim_folder(folder, scenario), give_up=True)
     record = read_record(folder)
-    if record.system != system or (record.status != "finished" and not record.observations.profile):
+    if record.system != system or record.status != "finished":
         raise SystemExit(f"{folder} holds no finished run of {system}. Remove it to run that test again.")
-    engine, seen = record.engines[0], record.observations
+    engine = record.engines[0]
     options = [part for assignment in assignments for part in ("--set", assignment)]
     figures = {
         "kind": KIND,
@@ -52,10 +45,9 @@ def rehearse(
         "kv_tokens": engine["kv_tokens"],
         "passed": record.passed,
         **asdict(record.figures),
-        "tokens": int(read_samples(folder)["output_tokens"].sum()) if record.status == "finished" else None,
+        "tokens": int(read_samples(folder)["output_tokens"].sum()),
         "queue": next((each.message for each in record.findings if each.rule.startswith("queue-")), None),
-        "telemetry": asdict(seen.telemetry),
-        "profile": seen.profile and asdict(seen.profile),
+        "telemetry": asdict(record.observations.telemetry),
         **{key: engine["details"][key] for key in ("gpus", "workers", "scheduler", "plugin")},
     }
     return {key: value for key, value in figures.items() if value is not None}
