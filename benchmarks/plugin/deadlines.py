@@ -25,6 +25,7 @@ from harness.logs.detail_log import DETAIL_LOG, read_detail_log
 from harness.logs.queue_trend import queue_trend
 from harness.runs.folder import read_samples
 from harness.runs.plan import prepare
+from harness.telemetry.series import p99
 from harness.vllm_plugin.schedule import Capacity, Progress, StepTimes, plan_step
 
 STEPS = Path(__file__).parents[1] / "results" / "steps_h200.json"
@@ -129,9 +130,10 @@ def simulate(
         [(q.arrival_ms, q.first_token_ms, q.end_ms, q.answer_tokens) for q in queries]
     ).T
     return {
-        "tokens_per_second": round(tokens.sum() / start_ms * 1e3, 1),
-        "ttft_p99_ms": round(np.quantile(first_ms - arrival_ms, 0.99), 1),
-        "tpot_p99_ms": round(np.quantile((end_ms - first_ms) / (tokens - 1), 0.99), 1),
+        # LoadGen's clock stops when the query that it sent last is answered, though others may end later.
+        "tokens_per_second": round(tokens.sum() / end_ms[-1] * 1e3, 1),
+        "ttft_p99_ms": round(p99(first_ms - arrival_ms), 1),
+        "tpot_p99_ms": round(p99((end_ms - first_ms) / (tokens - 1)), 1),
         "queue_growing": queue_trend(arrival_ms / 1e3, first_ms / 1e3, end_ms / 1e3).growing,
     }
 
