@@ -27,6 +27,6 @@ offline:
       schedule: {defer_decodes: true}
 # These two rates come from benchmarks/plugin/deadlines.py, a simulation. `tokenrig search` finds your card's.
 server:
-  qps: 66
+  qps: 65
 interactive:
   qps: 55
