@@ -29,7 +29,7 @@ from harness.engines.vllm_engine import VllmEngine
 from harness.planning.gpu import load_gpu
 from harness.planning.shape import ModelShape, load_shape
 from harness.replicas import gc_control
-from harness.replicas.warmup import brief_requests
+from harness.replicas.warmup import brief_requests, drawn_requests
 from harness.runs.plan import RunPlan, prepare
 from harness.telemetry.profile import kind_of, summarize
 from harness.vllm_plugin.schedule import StepTimes
@@ -114,11 +114,9 @@ def profile(engine: VllmEngine, plan: RunPlan, ramp_s: float) -> tuple[list[Work
     scheduler._settings = plugin_settings(plan.replicas[0].engine.plugin).schedule
     scheduler._times = StepTimes(scheduler._settings.step_tokens)
     count = round(settings.qps * (ramp_s + PROFILE_S) * 2) + engine.info.max_sequences
-    workload, generator = plan.inputs.workload, np.random.default_rng(0)
-    requests = [
-        Request(number, workload.prompts[workload.rows[index]], int(workload.max_tokens[index]))
-        for number, index in enumerate(generator.integers(len(workload), size=count))
-    ]
+    requests = list(drawn_requests(plan.inputs.workload, count))
+    generator = np.random.default_rng(0)
+    generator.shuffle(requests)
     gaps_s = generator.exponential(0 if settings.scenario == "offline" else 1 / settings.qps, count)
     coming = deque[tuple[float, Request]](zip(time.monotonic() + gaps_s.cumsum(), requests, strict=True))
 

@@ -15,7 +15,7 @@ _MAX_BATCH_PROMPT_TOKENS = 1 << 20
 
 def typical_requests(workload: Workload, count: int) -> list[Request]:
     requests, prompt_tokens = [], 0
-    for request in _drawn(workload, count):
+    for request in drawn_requests(workload, count):
         requests.append(request)
         if (prompt_tokens := prompt_tokens + len(request.prompt)) >= _MAX_BATCH_PROMPT_TOKENS:
             break
@@ -26,7 +26,7 @@ def brief_requests(workload: Workload, count: int, step_tokens: int) -> list[Req
     """Enough to compile every kernel in seconds: one full step of real prompts, the rest of the batch short, and
     answers of staggered lengths, so that the batch shrinks through all its sizes."""
     requests = []
-    for request in _drawn(workload, count):
+    for request in drawn_requests(workload, count):
         if step_tokens <= 0:
             request.prompt = request.prompt[-_SHORT_PROMPT_TOKENS:]
         step_tokens -= len(request.prompt)
@@ -37,7 +37,7 @@ def brief_requests(workload: Workload, count: int, step_tokens: int) -> list[Req
     return requests
 
 
-def _drawn(workload: Workload, count: int) -> Iterator[Request]:
+def drawn_requests(workload: Workload, count: int) -> Iterator[Request]:
     for number, index in enumerate(draw_rows(len(workload), count)):
         yield Request(number, workload.prompts[workload.rows[index]], int(workload.max_tokens[index]))
 
