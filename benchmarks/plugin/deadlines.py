@@ -19,10 +19,11 @@ import numpy as np
 from benchmarks.plugin.records import ARRIVALS_S, SYSTEMS
 from benchmarks.plugin.rehearsal import new_session
 from harness.config.layers import Choices, resolve
-from harness.config.plugin import ScheduleSettings, plugin_settings, with_limits
+from harness.config.plugin import plugin_settings, with_limits
 from harness.config.settings import Settings
 from harness.logs.detail_log import DETAIL_LOG, read_detail_log
 from harness.logs.queue_trend import queue_trend
+from harness.rules.rounds import LatencyLimits
 from harness.runs.folder import read_samples
 from harness.runs.plan import prepare
 from harness.telemetry.series import p99
@@ -90,8 +91,9 @@ def loadgens_queries(benchmark: str, scenario: str, qps: float) -> list[Query]:
 
 
 def simulate(
-    settings: Settings, schedule: ScheduleSettings, sent: list[Query], time_factor: float
+    settings: Settings, limits: LatencyLimits | None, sent: list[Query], time_factor: float
 ) -> dict[str, float | bool]:
+    schedule = plugin_settings(with_limits(settings.engine.plugin, limits)).schedule
     queries = [replace(query) for query in sent]
     times, max_running = StepTimes(schedule.step_tokens), settings.engine.options["max_num_seqs"]
     cost = StepCost(settings.benchmark, times.sizes)
@@ -143,8 +145,7 @@ def main(benchmark: str, scenario: str, *rates: str) -> None:
     for qps in map(float, rates):
         queries = loadgens_queries(benchmark, scenario, qps)
         for name, limits in (("deadlines", settings.rules.limits_for(scenario)), ("tiles", None)):
-            schedule = plugin_settings(with_limits(settings.engine.plugin, limits)).schedule
-            runs = [simulate(settings, schedule, queries, factor) for factor in TIME_FACTORS]
+            runs = [simulate(settings, limits, queries, factor) for factor in TIME_FACTORS]
             figures = {"time_factor": TIME_FACTORS} | {key: [run[key] for run in runs] for key in runs[0]}
             facts = {"kind": "simulated", "benchmark": benchmark, "scenario": scenario, "qps": qps, "schedule": name}
             print(json.dumps(facts | figures), flush=True)

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.plugin.deadlines import loadgens_queries, simulate
 from benchmarks.plugin.records import RECORDS
 from harness.config.layers import Choices, resolve
-from harness.config.plugin import ScheduleSettings, plugin_settings, with_limits
+from harness.config.plugin import ScheduleSettings
 from harness.vllm_plugin.schedule import Capacity, Progress, StepTimes, plan_step
 
 SIZES = (128, 256, 512)
@@ -103,10 +103,7 @@ def test_deadlines_hold_the_shipped_interactive_rate_on_a_slow_card_where_tiles_
     limits = settings.rules.limits_for("interactive")
     queries = loadgens_queries("llama2-70b", "interactive", settings.qps)
     assert queries[-1].arrival_ms > settings.rules.round.min_duration_ms
-    deadlines, tiles = (
-        simulate(settings, plugin_settings(with_limits(settings.engine.plugin, given)).schedule, queries, 1.05)
-        for given in (limits, None)
-    )
+    deadlines, tiles = (simulate(settings, given, queries, 1.05) for given in (limits, None))
     assert deadlines["ttft_p99_ms"] < limits.ttft_ms
     assert deadlines["tpot_p99_ms"] < limits.tpot_ms < tiles["tpot_p99_ms"]
 
@@ -116,8 +113,8 @@ def test_the_simulation_agrees_with_the_interactive_test_recorded_on_an_h200():
     results = json.loads(RECORDS.read_text())["results"]
     [recorded] = [each for each in results if (each["benchmark"], each["scenario"]) == ("llama2-70b", "interactive")]
     settings = resolve(Choices(recorded["system"]), "interactive")
-    schedule = plugin_settings(with_limits(settings.engine.plugin, settings.rules.limits_for("interactive"))).schedule
-    simulated = simulate(settings, schedule, loadgens_queries("llama2-70b", "interactive", recorded["target_qps"]), 1)
+    queries = loadgens_queries("llama2-70b", "interactive", recorded["target_qps"])
+    simulated = simulate(settings, settings.rules.limits_for("interactive"), queries, 1)
     assert simulated["tokens_per_second"] == pytest.approx(recorded["tokens_per_second"], rel=0.005)
     for latency in ("ttft_p99_ms", "tpot_p99_ms"):
         assert simulated[latency] == pytest.approx(recorded[latency], rel=0.1)
