@@ -25,7 +25,8 @@ offline:
   engine:
     plugin:
       schedule: {defer_decodes: true}
-# These two rates come from benchmarks/plugin/deadlines.py, a simulation. `tokenrig search` finds your card's.
+# Server's rate held for 600 s in a rehearsal on random weights. Interactive's comes from a simulation,
+# benchmarks/plugin/deadlines.py. `tokenrig search` finds your card's.
 server:
   qps: 65
 interactive:
