@@ -25,8 +25,7 @@ offline:
   engine:
     plugin:
       schedule: {defer_decodes: true}
-# Server's rate held for 600 s in a rehearsal on random weights. Interactive's comes from a simulation,
-# benchmarks/plugin/deadlines.py. `tokenrig search` finds your card's.
+# Both rates held for 600 s in a rehearsal on random weights. `tokenrig search` finds your card's.
 server:
   qps: 65
 interactive:
