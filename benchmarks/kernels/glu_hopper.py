@@ -13,11 +13,10 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from harness.kernels import device
-from harness.kernels.rings import Copied, Shared, barriers, ring
+from harness.kernels.rings import Copied, Shared, barriers, meet, ring
 
 # Five stages of operands and two of Y fill the shared memory.
 _TILE, _DEPTH, _STAGES, _Y_STAGES = (gl.constexpr(value) for value in (128, 64, 5, 2))
-barrier = getattr(gl, "barrier", None) or gl.thread_barrier  # renamed in Triton 3.7
 
 
 @gluon.jit
@@ -82,7 +81,7 @@ def _glu(
             if k == 0:
                 tma.store_wait(0)
             # Past this, no warp reads the step before's operands, and the last result has left its buffer.
-            barrier()
+            meet()
             _fetch_operands(
                 x_desc, x_ring, w_desc, w_ring, arrivals, step + _STAGES - 1, M_TILES, N, STEPS
             )
@@ -93,7 +92,7 @@ def _glu(
         product += bias.to(gl.float32)[None, :]
         y.store((product + product * y.load(MMA).to(gl.float32)).to(y.dtype))
         hopper.fence_async_shared()
-        barrier()
+        meet()
         tma.async_copy_shared_to_global(out_desc, [row, first], y)
     tma.store_wait(0)
 

@@ -12,9 +12,9 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from benchmarks.kernels.glu_hopper import barrier, describe
+from benchmarks.kernels.glu_hopper import describe
 from harness.kernels import device
-from harness.kernels.rings import Copied, Shared, barriers, ring
+from harness.kernels.rings import Copied, Shared, barriers, meet, ring
 
 # What a group's registers hold of X.
 DEPTH = 256
@@ -73,7 +73,7 @@ def _multiply(
         mbarrier.wait(filled.index(piece), 0)
         x += (ys.index(piece).load(gl.DotOperandLayout(0, MMA, 2)),)
         hopper.fence_async_shared()
-        barrier()
+        meet()
         if piece < _Y_SLOTS - 1:
             _fetch(
                 y_desc,
@@ -108,7 +108,7 @@ def _multiply(
         product += bias.to(gl.float32)[None, :]
         y.store((product + product * y.load(MMA).to(gl.float32)).to(y.dtype))
         hopper.fence_async_shared()
-        barrier()
+        meet()
         tma.async_copy_shared_to_global(out_desc, [row, first], y)
     tma.store_wait(0)
 

@@ -23,6 +23,7 @@ class Step:
     slots: torch.Tensor
     decode_lengths: torch.Tensor | None
     prefill_tiles: torch.Tensor | None
+    prefill_pair_count: torch.Tensor | None
     prefill_tile_count: torch.Tensor | None = None
 
 
@@ -38,13 +39,15 @@ def plan_step(
     longer = np.flatnonzero(np.diff(host_query_starts) > 1)
     decodes = int(longer[0]) if len(longer) else len(host_query_starts) - 1
     tiles = None
+    pair_count = None
     if len(longer):
-        tiles = torch.from_numpy(prefill.plan_tiles(host_query_starts, decodes, group))
+        host_tiles, host_pair_count = prefill.plan_tiles(host_query_starts, decodes, group)
+        pair_count = lengths.new_full((1,), host_pair_count)
+        tiles = torch.from_numpy(host_tiles)
         if lengths.is_cuda:
             tiles = tiles.pin_memory().to(lengths.device, non_blocking=True)
-    return Step(
-        block_table, query_starts, lengths, slots, lengths[:decodes] if decodes else None, tiles
-    )
+    decode_lengths = lengths[:decodes] if decodes else None
+    return Step(block_table, query_starts, lengths, slots, decode_lengths, tiles, pair_count)
 
 
 class GraphBuffers:
@@ -55,6 +58,7 @@ class GraphBuffers:
         self._decode_lengths = torch.zeros(max_tokens, dtype=torch.int32, device=device)
         self._tiles = torch.zeros((max_tokens, 2), dtype=torch.int32, device=device)
         self._tile_count = torch.zeros(1, dtype=torch.int32, device=device)
+        self._pair_count = torch.zeros(1, dtype=torch.int32, device=device)
 
     def hold(self, step: Step) -> Step:
         """Every sequence then goes through the decode kernel. Prompts have no length there, so it passes them by."""
@@ -64,10 +68,15 @@ class GraphBuffers:
         if step.prefill_tiles is not None:
             self._tiles[: len(step.prefill_tiles)] = step.prefill_tiles
         self._tile_count.fill_(0 if step.prefill_tiles is None else len(step.prefill_tiles))
+        if step.prefill_pair_count is None:
+            self._pair_count.zero_()
+        else:
+            self._pair_count.copy_(step.prefill_pair_count)
         return replace(
             step,
             decode_lengths=decode_lengths,
             prefill_tiles=self._tiles,
+            prefill_pair_count=self._pair_count,
             prefill_tile_count=self._tile_count,
         )
 
@@ -98,10 +107,9 @@ def attend(
         if side := device.side_stream(q.device):
             side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
-            prefill.prefill_attention(
-                q, cache, step.block_table, step.lengths, step.query_starts, step.prefill_tiles, out,
-                score_scale, out_scale, angles, fresh, step.prefill_tile_count, window, sinks,
-            )  # fmt: skip
+            attend_prompts(
+                q, cache, step, out, score_scale, out_scale, angles, fresh, window, sinks
+            )
     if step.decode_lengths is not None:
         decode_attention(
             q, cache, step.block_table, step.decode_lengths, out, score_scale, out_scale, angles,
@@ -109,6 +117,36 @@ def attend(
         )  # fmt: skip
     if side:
         torch.cuda.current_stream().wait_stream(side)
+
+
+def attend_prompts(
+    q: torch.Tensor,
+    cache: torch.Tensor,
+    step: Step,
+    out: torch.Tensor,
+    score_scale: float,
+    out_scale: float,
+    angles: torch.Tensor | None,
+    fresh: torch.Tensor | None,
+    window: int | None,
+    sinks: torch.Tensor | None,
+) -> None:
+    """Hopper's own kernel serves the fused layer where there is no window, and the portable one the rest."""
+    assert step.prefill_tiles is not None
+    assert step.prefill_pair_count is not None
+    paged = (q, cache, step.block_table, step.lengths, step.query_starts, step.prefill_tiles)
+    if device.is_hopper(q.device) and angles is not None and fresh is not None and not window:
+        # Gluon is experimental, so no other GPU depends on it.
+        from harness.kernels import prefill_attention_hopper as hopper
+
+        if hopper.takes(cache, out):
+            hopper.prefill_attention(
+                *paged, out, score_scale, out_scale, angles, fresh, step.prefill_pair_count, sinks
+            )
+            return
+    prefill.prefill_attention(
+        *paged, out, score_scale, out_scale, angles, fresh, step.prefill_tile_count, window, sinks
+    )
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,11 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
-from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from harness.kernels import device
 from harness.kernels.expert_epilogue import Epilogue, channel_terms, finish, store
 from harness.kernels.mxfp4 import PackedWeights, scale_of_each_word, widen
-from harness.kernels.rings import Copied, Shared, advance, barriers, ring
+from harness.kernels.rings import Copied, Shared, advance, barriers, copied, ring
 from harness.kernels.routing import Routed
 
 TILE_TOKENS = 128
@@ -314,20 +313,15 @@ def _expert_matmul(
     )
 
 
-def _copied(tensor: torch.Tensor, box: list[int], swizzle_bytes: int = 0) -> TensorDescriptor:
-    layout = gl.NVMMASharedLayout(swizzle_bytes, 8 * tensor.itemsize, rank=2)
-    return TensorDescriptor.from_tensor(tensor, box, layout)
-
-
 def expert_matmul(
     x: torch.Tensor, weights: PackedWeights, routed: Routed, epilogue: Epilogue, swiglu: bool
 ) -> None:
     out = epilogue.out
     stages = _STAGES[x.itemsize]
     _expert_matmul[(device.processors(x.device),)](
-        _copied(x, [_COPIED_TOKENS, _SWIZZLE_BYTES // x.itemsize], _SWIZZLE_BYTES),
-        _copied(weights.words.view(-1, 128), [8, 128]),
-        _copied(weights.scales.view(-1, 8), [8, 8]),
+        copied(x, [_COPIED_TOKENS, _SWIZZLE_BYTES // x.itemsize], _SWIZZLE_BYTES),
+        copied(weights.words.view(-1, 128), [8, 128]),
+        copied(weights.scales.view(-1, 8), [8, 8]),
         routed.tiles,
         routed.tile_count,
         epilogue,

@@ -24,17 +24,20 @@ def tile_tokens(group: int) -> int:
 
 def plan_tiles(
     query_starts: npt.NDArray[np.int32], first: int, group: int
-) -> npt.NDArray[np.int32]:
-    """(sequence, first token) of each tile from sequence `first` on, the latest tokens first.
+) -> tuple[npt.NDArray[np.int32], int]:
+    """(sequence, first token) of each tile from sequence `first` on, and the number of pairs.
 
-    Later tokens see more context, so this starts the slow tiles early.
+    Hopper's kernel takes two neighbouring tiles at once, so the first tiles of all pairs come first.
+    Then the latest tokens lead: they see more context, so this starts the slow tiles early.
     """
     tokens = tile_tokens(group)
     counts = -(-np.diff(query_starts[first:]) // tokens)
     sequence = np.repeat(np.arange(first, len(query_starts) - 1), counts)
     within = np.arange(len(sequence)) - np.repeat(np.cumsum(counts) - counts, counts)
     tiles = np.stack([sequence, query_starts[sequence] + within * tokens], axis=1)
-    return np.ascontiguousarray(tiles[np.argsort(-within, kind="stable")], dtype=np.int32)
+    is_second = within % 2 == 1
+    ordered = tiles[np.lexsort((-within, is_second))]
+    return np.ascontiguousarray(ordered, dtype=np.int32), int(np.count_nonzero(~is_second))
 
 
 @triton.jit

@@ -5,13 +5,24 @@ The copy engine fills a slot and signals its barrier. A barrier's phase flips ea
 
 # mypy: allow-untyped-decorators
 
+import torch
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language import shared_memory_descriptor as Shared
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 from triton.experimental.gluon.language.nvidia.hopper.tma import tensor_descriptor as Copied
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-__all__ = ["Copied", "Shared", "advance", "barriers", "ring"]
+__all__ = ["Copied", "Shared", "advance", "barriers", "copied", "meet", "ring"]
+
+# The warps of one group wait for each other. Triton 3.7 renamed it.
+meet = getattr(gl, "barrier", None) or gl.thread_barrier
+
+
+def copied(tensor: torch.Tensor, box: list[int], swizzle_bytes: int = 0) -> TensorDescriptor:
+    """What the copy engine needs to fetch `tensor` a box at a time."""
+    layout = gl.NVMMASharedLayout(swizzle_bytes, 8 * tensor.itemsize, rank=2)
+    return TensorDescriptor.from_tensor(tensor, box, layout)
 
 
 @gluon.jit

@@ -55,8 +55,12 @@ def check_attention(
     write: CacheWriter,
     layer: RotaryAttention,
     rotates: bool,
+    out_dtype: torch.dtype,
 ) -> Iterator[Result]:
-    """`cache` only lends its shape and strides. Unless `rotates`, vLLM has rotated Q and K."""
+    """`cache` only lends its shape and strides. Unless `rotates`, vLLM has rotated Q and K.
+
+    Each `out_dtype` is compiled anew, so it must be the one that the layer uses.
+    """
     angles = layer.angles if rotates else None
     k_scale = layer.k_scale
     v_scale = layer.v_scale
@@ -73,7 +77,7 @@ def check_attention(
     entries = torch.cat([k.double() / k_scale, v.double() / v_scale], dim=-1)
     yield Result("the cache write", relative_error(batch.entries(), entries), _FP8_ERROR)
 
-    out = batch.q.new_full((tokens, heads * head_size), math.nan)
+    out = batch.q.new_full((tokens, heads * head_size), math.nan, dtype=out_dtype)
     step = GraphBuffers(tokens, cache.device).hold(batch.step)
     scaled = (_SCORE_SCALE, _OUT_SCALE, angles)
     attend(batch.q, batch.cache, step, out, *scaled, fresh, layer.window, layer.sinks)
@@ -84,8 +88,9 @@ def check_attention(
     errors = token_errors(out, torch.cat(expected))
     decodes = _NEW_TOKENS.count(1)
     where = " in a window" if layer.window else ""
-    yield Result(f"decode_attention{where}", float(errors[:decodes].max()), _HALF_ERROR)
-    yield Result(f"prefill_attention{where}", float(errors[decodes:].max()), _HALF_ERROR)
+    allowed_error = _FP8_ERROR if out_dtype.itemsize == 1 else _HALF_ERROR
+    yield Result(f"decode_attention{where}", float(errors[:decodes].max()), allowed_error)
+    yield Result(f"prefill_attention{where}", float(errors[decodes:].max()), allowed_error)
 
 
 def _batch_laid_out_as(

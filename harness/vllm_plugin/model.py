@@ -192,13 +192,15 @@ class FusedModel:
             stock.impl.do_kv_cache_update(stock, k, v, cache, batch.step.slots)
             return None
 
+        dtype = self._vllm_config.model_config.dtype
         yield from self_check.check_attention(
             stock.kv_cache.view(self._fp8),
             stock.num_heads,
-            self._vllm_config.model_config.dtype,
+            dtype,
             write,
             ours,
             rotates=self._settings.fusion,
+            out_dtype=self._fused[0].out.weight.dtype if self._settings.fusion else dtype,
         )
 
 

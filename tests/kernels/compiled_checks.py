@@ -1,5 +1,6 @@
 """Each kernel compiles for each GPU at its model's shapes. `test_without_gpu.py` runs this file."""
 
+import functools
 import re
 from types import SimpleNamespace
 
@@ -13,12 +14,13 @@ from triton.runtime.jit import JITFunction
 from benchmarks.kernels.glu_hopper import hopper_glu
 from benchmarks.kernels.glu_hopper_shallow import shallow_glu
 from benchmarks.kernels.glu_kernel import matmul_glu
-from harness.kernels import device, expert_matmul_hopper, matmul, rowwise
+from harness.kernels import device, expert_matmul_hopper, matmul, prefill_attention_hopper, rowwise
+from harness.kernels.attention import Step, attend_prompts
 from harness.kernels.decode_attention import decode_attention
 from harness.kernels.experts import Experts
 from harness.kernels.mxfp4 import PackedWeights
 from harness.kernels.prefill_attention import prefill_attention
-from tests.kernels.in_flight import overwritten_operands
+from tests.kernels.in_flight import overwritten_operands, shared_operands
 
 GPUS = {
     "gfx942": SimpleNamespace(
@@ -79,6 +81,23 @@ def prefill_in_a_window(e4m3):
     prefill_attention(*paging, ints(5), ints(4, 2), *rest, fresh, ints(1), 128, blank(64))
 
 
+def prefill_without_a_window(e4m3, group, dim):
+    """Llama's output is FP8. gpt-oss, whose heads are the narrow ones, has sinks and wider angles."""
+    is_llama, heads = dim == 128, 8 * group
+    attend_prompts(
+        blank(4, (heads + 16) * dim),
+        blank(4, 8, 16 if heads == 64 and is_llama else 64, 2 * dim, dtype=e4m3),
+        Step(ints(4, 128), ints(5), ints(4), ints(4), None, ints(4, 2), ints(1), ints(1)),
+        blank(4, heads * dim, dtype=e4m3 if is_llama else BF16),
+        0.1,
+        0.1,
+        blank(4096, dim, dtype=BF16 if is_llama else torch.float32),
+        blank(4, 16 * dim, dtype=torch.float16),
+        window=None,
+        sinks=None if is_llama else blank(heads),
+    )
+
+
 def run_experts(fp8):
     def packed(rows):
         tiles = (1, rows // 64, 45, 4)
@@ -96,14 +115,10 @@ LAUNCHES = {
     "experts": lambda _: run_experts(None),
     "experts_fp8": run_experts,
     "decode": lambda e4m3: decode_attention(*paged(e4m3), *attended(e4m3)),
-    "prefill": lambda e4m3: prefill_attention(
-        *paged(e4m3),
-        ints(5),
-        ints(4, 2),
-        *attended(e4m3),
-        blank(4, 2048, dtype=torch.float16),
-        ints(1),
-    ),
+    **{
+        f"prefill_{group}x{dim}": functools.partial(prefill_without_a_window, group=group, dim=dim)
+        for group, dim in prefill_attention_hopper.SHAPES
+    },
     "matmul": lambda e4m3: matmul.matmul(*gemm_operands(e4m3, 8192), 0.1, BF16),
     "matmul_add": lambda e4m3: matmul.matmul_add(
         *gemm_operands(e4m3, 8192), 0.1, blank(2048, 8192)
@@ -122,11 +137,7 @@ LAUNCHES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "kernel"),
-    [(name, each) for name in GPUS for each in LAUNCHES if name == "sm_90" or "hopper" not in each],
-)
-def test_compiles_and_fits(name, kernel, monkeypatch):
+def compile_for(name, kernel, monkeypatch):
     gpu, compiled, launch = GPUS[name], [], JITFunction.run
     driver = SimpleNamespace(
         get_current_target=lambda: gpu.target,
@@ -145,6 +156,15 @@ def test_compiles_and_fits(name, kernel, monkeypatch):
         lambda *args, **kwargs: compiled.append(launch(*args, **{**kwargs, "warmup": True})),
     )
     LAUNCHES[kernel](gpu.fp8)
+    return compiled
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [(name, each) for name in GPUS for each in LAUNCHES if name == "sm_90" or "hopper" not in each],
+)
+def test_compiles_and_fits(name, kernel, monkeypatch):
+    gpu, compiled = GPUS[name], compile_for(name, kernel, monkeypatch)
 
     assert compiled
     assert all(binary.metadata.shared <= gpu.shared_bytes for binary in compiled)
@@ -162,6 +182,25 @@ def test_compiles_and_fits(name, kernel, monkeypatch):
         if kernel.startswith(("matmul", "experts_fp8")):
             assert re.search(r"v_mfma\w+_fp8_fp8", main.asm["amdgcn"])
             assert "load_dwordx4" in main.asm["amdgcn"]
+
+
+@pytest.mark.parametrize(("group", "dim"), prefill_attention_hopper.SHAPES)
+def test_hoppers_prefill_keeps_its_queries_apart_from_its_weights(group, dim, monkeypatch):
+    (binary,) = compile_for("sm_90", f"prefill_{group}x{dim}", monkeypatch)
+    assert "setmaxnreg" in binary.asm["ptx"], "the portable kernel was launched"
+    assert not shared_operands(binary.asm["sass"])
+
+
+@pytest.mark.parametrize(("weights", "shared"), [("R152", set()), ("R176", {"R176"})])
+def test_queries_and_weights_in_the_same_registers_are_seen(weights, shared):
+    groups = f"""
+        HGMMA.64x128x16.F32 R24, R176, gdesc[UR16], RZ, !UPT, gsb0 ;
+        HGMMA.64x128x16.F32 R88, {weights}, gdesc[UR16].tnspB, R88, gsb0 ;
+        USETMAXREG.DEALLOC.CTAPOOL 0x18 ;
+        HGMMA.64x128x16.F32 R24, R152, gdesc[UR16], RZ, !UPT, gsb0 ;
+        HGMMA.64x128x16.F32 R88, R160, gdesc[UR16].tnspB, R88, gsb0 ;
+    """
+    assert shared_operands(groups) == shared
 
 
 @pytest.mark.parametrize(("pending", "overwritten"), [(0, set()), (1, {"%r1"})])

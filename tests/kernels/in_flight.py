@@ -1,4 +1,4 @@
-"""Finds registers that PTX writes while Hopper's matrix unit may still read them as a left operand."""
+"""Finds left operands of Hopper's matrix unit whose registers are written too soon."""
 
 import re
 
@@ -6,6 +6,7 @@ _PRODUCT = re.compile(r"wgmma\.mma_async\S*\s*\{[^}]*\},\s*\{([^}]*)\}")
 _WAIT = re.compile(r"wgmma\.wait_group\S*\s+(\d+)")
 _WRITE = re.compile(r"^(?:@\S+\s+)?(?!st\.|stmatrix|cp\.|mbarrier|bar)[a-z]\S*\s+(\{[^}]*\}|%\w+)")
 _REGISTER = re.compile(r"%\w+")
+_MACHINE_PRODUCT = re.compile(r"HGMMA\S* R\d+, (R\d+), gdesc\[\w+\](\.tnspB)?")
 
 
 def overwritten_operands(ptx):
@@ -18,6 +19,20 @@ def overwritten_operands(ptx):
         jump = re.search(r"\bbra\S*\s+(\S+)", statement)
         if jump and places.get(jump[1], end) < end:
             found |= _overwritten(2 * statements[places[jump[1]] : end])
+    return found
+
+
+def shared_operands(sass):
+    """Registers that hold both Q and the softmax's weights in one group of warps.
+
+    Only the product with V is transposed. Each group's code begins by setting its count of registers.
+    """
+    products = [_MACHINE_PRODUCT.findall(code) for code in sass.split("USETMAXREG")]
+    assert any(products), "no product takes its left operand from registers"
+    found = set()
+    for group in products:
+        queries = {register for register, transposed in group if not transposed}
+        found |= queries & {register for register, transposed in group if transposed}
     return found
 
 

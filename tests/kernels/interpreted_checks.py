@@ -16,6 +16,7 @@ from harness.kernels.bench.measure import measure
 from harness.kernels.decode_attention import decode_attention
 from harness.kernels.linear import Linear
 from harness.kernels.llama_layer import LlamaLayer
+from harness.kernels.prefill_attention import plan_tiles
 from harness.kernels.reference import relative_error
 from tests.kernels.interpreter import mend
 
@@ -128,6 +129,33 @@ def test_tokens_that_pad_a_graph_leave_nothing_in_a_prompts_last_tile():
     attend(qkv, batch.cache, batch.step, out, 0.007, 0.4, angles, fresh)
 
     assert relative_error(out, batch.attention(0, 0.007, 0.4, angles)[1]) < HALF_ERROR
+
+
+@pytest.mark.parametrize(("group", "tile_tokens"), [(4, 16), (8, 8)])
+def test_tiles_and_their_pairs_each_cover_every_prompt_token_once(group, tile_tokens):
+    starts = np.cumsum([0, 1, 1, 2, 16, 17, 32, 33, 100, 1]).astype(np.int32)
+
+    tiles, pair_count = plan_tiles(starts, 2, group)
+
+    for planned, tokens in ((tiles, tile_tokens), (tiles[:pair_count], 2 * tile_tokens)):
+        covered = [
+            row
+            for sequence, first in planned
+            for row in range(first, min(first + tokens, starts[sequence + 1]))
+        ]
+        assert sorted(covered) == list(range(2, starts[-1]))
+    positions = [first - starts[sequence] for sequence, first in tiles[:pair_count]]
+    assert positions == sorted(positions, reverse=True)
+
+
+def test_a_graph_sees_each_steps_count_of_pairs():
+    buffers, counts, captured = GraphBuffers(64, "cpu"), [], None
+    for new_tokens in ([1, 17, 3], [1, 1], [16]):
+        batch, _ = poisoned_batch(new_tokens, new_tokens, (8, 1, 64), 16)
+        step = buffers.hold(batch.step)
+        captured = captured or step
+        counts.append(int(captured.prefill_pair_count))
+    assert counts == [3, 0, 1]
 
 
 def test_one_graphs_launches_serve_any_mix_of_its_rows():

@@ -136,11 +136,15 @@ class Workbench:
             for part in _ends_of(batch, sequence)
         ]
 
+        # Ours rotate Q as they read it. Angles of zero cost the same, and leave it as stock's is.
+        angles = batch.q.new_zeros((max(decodes + prompts), self.dim))
+        angles[:, : self.dim // 2] = 1
+
         def ours() -> Call:
             cache = batch.cache.clone()
             fresh = batch.entries().half().flatten(1)
             out = batch.q.new_full(batch.q.flatten(1).shape, math.nan)
-            inputs = (batch.q, cache, batch.step, out, _SCORE_SCALE, _SCALE)
+            inputs = (batch.q, cache, batch.step, out, _SCORE_SCALE, _SCALE, angles)
             return returning(out, attend, *inputs, fresh=fresh, window=window, sinks=sinks)
 
         def theirs(baseline: Baseline) -> Contender:
