@@ -1,4 +1,4 @@
-"""Llama-2-70B Offline through LoadGen on one H200: the plugin, then stock vLLM, on the same samples. 10 minutes.
+"""Llama-2-70B Offline through LoadGen on one H200: the plugin, then stock vLLM, on the same samples. 12 minutes.
 
 Usage: python -m benchmarks.plugin.offline RUNS_FOLDER > benchmarks/results/offline_h200.json
 """

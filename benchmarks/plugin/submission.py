@@ -1,4 +1,4 @@
-"""A whole Offline submission of Llama-3.1-8B, rehearsed on one H200. About 20 minutes.
+"""A whole Offline submission of Llama-3.1-8B, rehearsed on one H200. About 16 minutes.
 
     python -m benchmarks.plugin.submission OUT CHECKER > benchmarks/results/submission_h200.json
 
