@@ -13,9 +13,10 @@ from harness.logs.figures import read_figures
 from harness.logs.verification import Conditions
 from harness.rules.compliance import ComplianceTest, compliance_test
 from harness.rules.floors import ACCURACY_FILE, parse_accuracy_file
+from harness.rules.layout import PERFORMANCE_RUN
 
 # In a compliance test's folder.
-DETAIL_LOG_OF_TEST = f"performance/run_1/{DETAIL_LOG}"
+DETAIL_LOG_OF_TEST = f"{PERFORMANCE_RUN}/{DETAIL_LOG}"
 
 
 def check_compliance(

@@ -12,7 +12,7 @@ from harness.check.inspection import read_if_sound
 from harness.logs.detail_log import DetailLog
 from harness.rules.benchmarks import Benchmark, Rules, all_benchmarks, load_benchmark
 from harness.rules.compliance import compliance_test
-from harness.rules.layout import MODEL_MAPPING_FILE, AnyScenario, scenario_of
+from harness.rules.layout import MODEL_MAPPING_FILE, PERFORMANCE_RUN, AnyScenario, scenario_of
 from harness.rules.mocks import OWN_BENCHMARK_FILE, MockKind, mock_kind_of
 from harness.rules.rounds import LatencyLimits, load_round
 
@@ -57,7 +57,7 @@ def place_of(folder: Path) -> Place:
 
 
 def _scenario_folder_of(test_folder: Path) -> Path | None:
-    if test_folder.match("performance/run_1"):
+    if test_folder.match(PERFORMANCE_RUN):
         return test_folder.parent.parent
     if test_folder.name == "accuracy" or compliance_test(test_folder.name):
         return test_folder.parent

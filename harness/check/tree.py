@@ -19,6 +19,7 @@ from harness.rules.benchmarks import Benchmark, Rules
 from harness.rules.layout import (
     DIVISIONS,
     MODEL_MAPPING_FILE,
+    PERFORMANCE_RUN,
     AnyScenario,
     ResultPaths,
     is_submitter_folder,
@@ -113,7 +114,7 @@ class _TreeChecker:
         """By the seeds of most logs, then by the layout, and else the latest."""
         log_counts: Counter[str] = Counter()
         for submitter in submitters:
-            for path in submitter.glob(f"results/*/*/*/performance/run_1/{DETAIL_LOG}"):
+            for path in submitter.glob(f"results/*/*/*/{PERFORMANCE_RUN}/{DETAIL_LOG}"):
                 log = read_if_sound(path, self._read_log)
                 if log is not None and log.round is not None:
                     log_counts[log.round.name] += 1

@@ -15,7 +15,7 @@ from harness.records.folder import RESULTS
 from harness.records.record import RUN_FILE
 from harness.records.rejudging import rejudged
 from harness.records.repeats import REPEATS_FILE, Repeats, read_repeats
-from harness.rules.layout import DIVISIONS, is_submitter_folder
+from harness.rules.layout import DIVISIONS, PERFORMANCE_RUN, is_submitter_folder
 from harness.tuning.search_record import SEARCH_FILE, SearchRecord, read_search
 from harness.tuning.study import STUDY_FILE, read_study
 from harness.tuning.sweep_record import SWEEP_FILE, SweepRecord, read_sweep
@@ -139,7 +139,7 @@ def _is_passed_over(folder: Path) -> bool:
     if folder.name == "compliance":
         return is_submitter_folder(parent)
     if _BESIDE_PERFORMANCE.fullmatch(folder.name):
-        has_performance_logs = (parent / "performance" / "run_1").is_dir()
+        has_performance_logs = (parent / PERFORMANCE_RUN).is_dir()
         is_our_run = (folder / RUN_FILE).exists()
         return has_performance_logs and not is_our_run
     return False

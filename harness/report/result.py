@@ -22,6 +22,7 @@ from harness.report.settings import described_settings, logged_settings, recorde
 from harness.rules.benchmarks import Rules, load_benchmark
 from harness.rules.compliance import compliance_test
 from harness.rules.floors import ACCURACY_FILE, parse_accuracy_file
+from harness.rules.layout import PERFORMANCE_RUN
 from harness.rules.mocks import mock_kind_of
 from harness.runs.custom_summary import load_of_record, subject_of
 from harness.runs.diagnosis import RULE_PREFIX
@@ -234,7 +235,7 @@ def _accuracy_figures(folder: Path) -> dict[str, float]:
     """In a tree, a performance test is shown with the scores of its accuracy test."""
     real_folder = folder.resolve()
     paths = [folder / ACCURACY_FILE]
-    if real_folder.match("performance/run_1"):
+    if real_folder.match(PERFORMANCE_RUN):
         paths.insert(0, real_folder.parent.with_name("accuracy") / ACCURACY_FILE)
     for path in paths:
         if path.is_file():

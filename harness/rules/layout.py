@@ -14,6 +14,7 @@ AnyScenario = Scenario | Literal["singlestream"]
 Division = Literal["closed", "open"]
 DIVISIONS = ("closed", "open", "network")
 MODEL_MAPPING_FILE = "model_mapping.json"
+PERFORMANCE_RUN = "performance/run_1"
 IMPLEMENTATION = "tokenrig"
 
 _SCENARIOS_BY_FOLDER: dict[str, AnyScenario] = {
@@ -52,7 +53,7 @@ class ResultPaths:
 
     @property
     def performance(self) -> Path:
-        return self.results / "performance" / "run_1"
+        return self.results / PERFORMANCE_RUN
 
     @property
     def accuracy(self) -> Path:
@@ -66,7 +67,7 @@ class ResultPaths:
         return self.compliance / test.name / "accuracy"
 
     def compliance_logs(self, test: ComplianceTest) -> Path:
-        return self.compliance / test.name / "performance" / "run_1"
+        return self.compliance / test.name / PERFORMANCE_RUN
 
     @property
     def measurements(self) -> Path:
