@@ -85,12 +85,20 @@ def check_attention(
     for sequence in range(len(_LENGTHS)):
         _, attended = batch.attention(sequence, *scaled, layer.window, layer.sinks)
         expected.append(attended)
-    errors = token_errors(out, torch.cat(expected))
+    errors = _errors_beyond_rounding(out, torch.cat(expected))
     decodes = _NEW_TOKENS.count(1)
     where = " in a window" if layer.window else ""
-    allowed_error = _FP8_ERROR if out_dtype.itemsize == 1 else _HALF_ERROR
-    yield Result(f"decode_attention{where}", float(errors[:decodes].max()), allowed_error)
-    yield Result(f"prefill_attention{where}", float(errors[decodes:].max()), allowed_error)
+    yield Result(f"decode_attention{where}", float(errors[:decodes].max()), _HALF_ERROR)
+    yield Result(f"prefill_attention{where}", float(errors[decodes:].max()), _HALF_ERROR)
+
+
+def _errors_beyond_rounding(out: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """Of each token. An FP8 output's own rounding would hide a fault of several percent."""
+    errors = token_errors(out, expected)
+    if out.itemsize > 1:
+        return errors
+    rounding = token_errors(expected.float().to(out.dtype), expected)
+    return (errors.square() - rounding.square()).clamp(min=0).sqrt()
 
 
 def _batch_laid_out_as(

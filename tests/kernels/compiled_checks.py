@@ -115,6 +115,14 @@ LAUNCHES = {
     "experts": lambda _: run_experts(None),
     "experts_fp8": run_experts,
     "decode": lambda e4m3: decode_attention(*paged(e4m3), *attended(e4m3)),
+    "prefill": lambda e4m3: prefill_attention(
+        *paged(e4m3),
+        ints(5),
+        ints(4, 2),
+        *attended(e4m3),
+        blank(4, 2048, dtype=torch.float16),
+        ints(1),
+    ),
     **{
         f"prefill_{group}x{dim}": functools.partial(prefill_without_a_window, group=group, dim=dim)
         for group, dim in prefill_attention_hopper.SHAPES

@@ -312,6 +312,26 @@ def test_the_self_check_names_a_wrong_kernel_and_no_other(kernel, named, monkeyp
     assert wrong.name.startswith(named)
 
 
+@pytest.mark.parametrize(
+    ("out_dtype", "factor", "passes"),
+    [(FP8, 1, True), (FP8, 0.96, False), (FP8, math.nan, False), (HALF, 0.96, False)],
+)
+def test_the_self_check_finds_attention_that_is_a_little_off(
+    out_dtype, factor, passes, monkeypatch
+):
+    def scaled(q, cache, step, out, score_scale, out_scale, *rest):
+        attend(q, cache, step, out, score_scale, out_scale * factor, *rest)
+
+    def write(qkv, batch):
+        return layer.write_cache(qkv, batch.positions, batch.step.slots, batch.cache)
+
+    monkeypatch.setattr(self_check, "attend", scaled)
+    layer = RotaryAttention(reference.rope_angles(512, 64, HALF, "cpu"), 0.04, 0.015)
+    cache = torch.empty(1, 1, 64, 128, dtype=FP8)
+    results = self_check.check_attention(cache, 4, HALF, write, layer, True, out_dtype)
+    assert [result.passed for result in results] == [True, passes, passes]
+
+
 def test_the_bench_checks_every_kernel_and_names_what_cannot_run(monkeypatch):
     def missing(*_):
         raise ImportError("no vLLM kernels")
