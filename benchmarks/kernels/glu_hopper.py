@@ -10,10 +10,9 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
-from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from harness.kernels import device
-from harness.kernels.rings import Copied, Shared, barriers, meet, ring
+from harness.kernels.rings import SWIZZLE_BYTES, Copied, Shared, barriers, copied, meet, ring
 
 # Five stages of operands and two of Y fill the shared memory.
 _TILE, _DEPTH, _STAGES, _Y_STAGES = (gl.constexpr(value) for value in (128, 64, 5, 2))
@@ -97,12 +96,6 @@ def _glu(
     tma.store_wait(0)
 
 
-def describe(tensor: torch.Tensor, block: list[int]) -> TensorDescriptor:
-    return TensorDescriptor.from_tensor(
-        tensor, block, gl.NVMMASharedLayout.get_default_for(block, gl.float16)
-    )
-
-
 def hopper_glu(
     x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, y: torch.Tensor
 ) -> torch.Tensor:
@@ -111,7 +104,14 @@ def hopper_glu(
     operand = [_TILE.value, _DEPTH.value]
     tile = [_TILE.value, _TILE.value]
     _glu[(device.processors(x.device),)](
-        describe(x, operand), describe(weight, operand), bias, describe(y, tile), describe(out, tile),
-        triton.cdiv(len(x), _TILE.value), len(weight), triton.cdiv(x.shape[1], _DEPTH.value), num_warps=8,
-    )  # fmt: skip
+        copied(x, operand, SWIZZLE_BYTES),
+        copied(weight, operand, SWIZZLE_BYTES),
+        bias,
+        copied(y, tile, SWIZZLE_BYTES),
+        copied(out, tile, SWIZZLE_BYTES),
+        triton.cdiv(len(x), _TILE.value),
+        len(weight),
+        triton.cdiv(x.shape[1], _DEPTH.value),
+        num_warps=8,
+    )
     return out

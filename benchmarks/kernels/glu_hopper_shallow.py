@@ -12,9 +12,8 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from benchmarks.kernels.glu_hopper import describe
 from harness.kernels import device
-from harness.kernels.rings import Copied, Shared, barriers, meet, ring
+from harness.kernels.rings import SWIZZLE_BYTES, Copied, Shared, barriers, copied, meet, ring
 
 # What a group's registers hold of X.
 DEPTH = 256
@@ -148,7 +147,13 @@ def shallow_glu(
     bands = triton.cdiv(len(x), 2 * _ROWS.value)
     tile = [_ROWS.value, _COLUMNS.value]
     _glu[(max(1, device.processors(x.device) // bands), bands)](
-        describe(x, tile), describe(weight, [_COLUMNS.value, DEPTH]), bias, describe(y, tile),
-        describe(out, tile), len(weight), num_warps=4, maxnreg=168,
-    )  # fmt: skip
+        copied(x, tile, SWIZZLE_BYTES),
+        copied(weight, [_COLUMNS.value, DEPTH], SWIZZLE_BYTES),
+        bias,
+        copied(y, tile, SWIZZLE_BYTES),
+        copied(out, tile, SWIZZLE_BYTES),
+        len(weight),
+        num_warps=4,
+        maxnreg=168,
+    )
     return out

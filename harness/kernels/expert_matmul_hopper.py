@@ -24,8 +24,9 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from harness.kernels import device
 from harness.kernels.expert_epilogue import Epilogue, channel_terms, finish, store
 from harness.kernels.mxfp4 import PackedWeights, scale_of_each_word, widen
-from harness.kernels.rings import Copied, Shared, advance, barriers, copied, ring
+from harness.kernels.rings import SWIZZLE_BYTES, Copied, Shared, advance, barriers, copied, ring
 from harness.kernels.routing import Routed
+from harness.kernels.warp_groups import row_layout, work_number
 
 TILE_TOKENS = 128
 _TILE_TOKENS = gl.constexpr(TILE_TOKENS)
@@ -41,7 +42,6 @@ _STAGE_DEPTH = gl.constexpr(128)
 # As many as shared memory holds, by the bytes of an input.
 _STAGES = {2: 4, 1: 6}
 _COPIED_TOKENS = 32
-_SWIZZLE_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -77,22 +77,15 @@ def _works_a_tile(shape: _Shape) -> int:
 
 
 @gluon.jit
-def _work_number(turn: gl.tensor) -> gl.tensor:
-    """Wide tiles come first, so dealing them back and forth gives each program an equal share."""
-    backwards = gl.num_programs(0) - 1 - gl.program_id(0)
-    return turn * gl.num_programs(0) + gl.where(turn % 2 == 0, gl.program_id(0), backwards)
-
-
-@gluon.jit
 def _turns(tile_count_ptr: gl.tensor, SHAPE: gl.constexpr) -> gl.tensor:
     works = gl.load(tile_count_ptr) * _works_a_tile(SHAPE)
     whole_turns = works // gl.num_programs(0)
-    return whole_turns + (_work_number(whole_turns) < works).to(gl.int32)
+    return whole_turns + (work_number(whole_turns, gl.num_programs(0)) < works).to(gl.int32)
 
 
 @gluon.jit
 def _work(tiles_ptr: gl.tensor, turn: gl.tensor, SHAPE: gl.constexpr) -> _Work:
-    number = _work_number(turn)
+    number = work_number(turn, gl.num_programs(0))
     tile_at = tiles_ptr + 3 * (number // _works_a_tile(SHAPE))
     first_channel_tile = number % _works_a_tile(SHAPE) * _GROUPS
     return _Work(gl.load(tile_at), gl.load(tile_at + 1), gl.load(tile_at + 2), first_channel_tile)
@@ -169,14 +162,6 @@ def _product_start(width: int, product: int) -> int:
 def _product_layout(width: int, product: int, dtype: gl.dtype) -> gl.NVMMADistributedLayout:
     instruction = [16, _product_tokens(width, product), 256 // dtype.primitive_bitwidth]
     return gl.NVMMADistributedLayout([3, 0], [4, 1], instruction)
-
-
-@gluon.constexpr_function
-def _store_layout(columns: int, dtype: gl.dtype) -> gl.BlockedLayout:
-    """Sixteen bytes to a thread."""
-    run = 128 // dtype.primitive_bitwidth
-    threads_a_row = columns // run
-    return gl.BlockedLayout([1, run], [32 // threads_a_row, threads_a_row], [4, 1], [1, 0])
 
 
 @gluon.jit
@@ -262,7 +247,7 @@ def _multiply_tile(
         first_row = work.first_row + _product_start(WIDTH, product)
         row = first_row + gl.arange(0, _product_tokens(WIDTH, product))
         out = finish(totals[product], terms[product], epilogue, row, end_row, SHAPE.swiglu, True)
-        out = gl.convert_layout(out, _store_layout(out.shape[1], out.dtype))
+        out = gl.convert_layout(out, row_layout(out.shape[1], out.dtype))
         row = first_row + gl.arange(0, out.shape[0], gl.SliceLayout(1, out.type.layout))
         column = gl.arange(0, out.shape[1], gl.SliceLayout(0, out.type.layout))
         column += channel_tile * out.shape[1]
@@ -319,7 +304,7 @@ def expert_matmul(
     out = epilogue.out
     stages = _STAGES[x.itemsize]
     _expert_matmul[(device.processors(x.device),)](
-        copied(x, [_COPIED_TOKENS, _SWIZZLE_BYTES // x.itemsize], _SWIZZLE_BYTES),
+        copied(x, [_COPIED_TOKENS, SWIZZLE_BYTES // x.itemsize], SWIZZLE_BYTES),
         copied(weights.words.view(-1, 128), [8, 128]),
         copied(weights.scales.view(-1, 8), [8, 8]),
         routed.tiles,

@@ -20,8 +20,18 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from harness.kernels import device
 from harness.kernels.decode_attention import LOG2_E
-from harness.kernels.rings import Copied, Shared, advance, barriers, copied, meet, ring
+from harness.kernels.rings import (
+    SWIZZLE_BYTES,
+    Copied,
+    Shared,
+    advance,
+    barriers,
+    copied,
+    meet,
+    ring,
+)
 from harness.kernels.rowwise import to_output
+from harness.kernels.warp_groups import row_layout, work_number
 
 # Of one group of warps. A row is one head of one token, and a head's tokens are together.
 _ROWS = gl.constexpr(64)
@@ -31,7 +41,6 @@ SHAPES = ((4, 128), (8, 128), (8, 64))
 # Tokens of context in a stage, by head size. Were the two equal, Q and the softmax's weights would
 # have one shape, and ptxas then may give both the same registers while Q is still needed.
 _CONTEXT_TOKENS = {128: 64, 64: 128}
-_SWIZZLE_BYTES = 128
 _RING_BYTES = 128 * 1024
 # What a decode weighs against a tile, when the processors are shared out. From 0.3 on, the decodes
 # of an Offline step end first and wait for its prompts.
@@ -99,15 +108,8 @@ class _Softmax(NamedTuple):
 
 
 @gluon.jit
-def _work_number(turn: gl.tensor, programs: gl.tensor) -> gl.tensor:
-    """Slow tiles come first, so dealing them back and forth gives each program an equal share."""
-    backwards = programs - 1 - gl.program_id(0)
-    return turn * programs + gl.where(turn % 2 == 0, gl.program_id(0), backwards)
-
-
-@gluon.jit
 def _work(batch: _Batch, turn: gl.tensor, SHAPE: gl.constexpr) -> _Work:
-    number = _work_number(turn, batch.programs)
+    number = work_number(turn, batch.programs)
     tile_at = batch.tiles + 2 * (number // SHAPE.kv_heads)
     sequence = gl.load(tile_at)
     first_row = gl.load(tile_at + 1)
@@ -121,13 +123,6 @@ def _work(batch: _Batch, turn: gl.tensor, SHAPE: gl.constexpr) -> _Work:
     return _Work(
         sequence, kv_head, first_row, start_row, end_row, past_tokens, cached_stages, stages
     )
-
-
-@gluon.constexpr_function
-def _row_layout(columns: int, run: int) -> gl.BlockedLayout:
-    """Each thread has `run` neighbouring elements of a row."""
-    threads_a_row = columns // run
-    return gl.BlockedLayout([1, run], [32 // threads_a_row, threads_a_row], [4, 1], [1, 0])
 
 
 @gluon.constexpr_function
@@ -157,7 +152,7 @@ def _fetch_queries(
 @gluon.jit
 def _cached_entries(pages: _Pages, work: _Work, stage: gl.tensor, SHAPE: gl.constexpr) -> gl.tensor:
     """Where K is. The last token stands for those after it, whose entries may hold anything."""
-    LAYOUT: gl.constexpr = _row_layout(SHAPE.dim, 8)
+    LAYOUT: gl.constexpr = row_layout(SHAPE.dim, gl.float16)  # as they are stored, once widened
     token = stage * SHAPE.context_tokens
     token += gl.arange(0, SHAPE.context_tokens, gl.SliceLayout(1, LAYOUT))
     token = gl.minimum(token, work.past_tokens - 1).to(gl.uint32)
@@ -303,7 +298,7 @@ def _store(
     out: gl.tensor, out_ptr: gl.tensor, work: _Work, HALF: gl.constexpr, SHAPE: gl.constexpr
 ) -> None:
     DTYPE: gl.constexpr = out_ptr.dtype.element_ty
-    LAYOUT: gl.constexpr = _row_layout(SHAPE.dim, 128 // DTYPE.primitive_bitwidth)
+    LAYOUT: gl.constexpr = row_layout(SHAPE.dim, DTYPE)
     out = gl.convert_layout(to_output(out, DTYPE), LAYOUT)
     row = work.first_row + gl.arange(0, _ROWS, gl.SliceLayout(1, LAYOUT)) % SHAPE.query_tokens
     line = row * (SHAPE.kv_heads * SHAPE.group) + _head(work, LAYOUT, HALF, SHAPE)
@@ -383,7 +378,7 @@ def _prefill(
     programs = _programs(tiles_ptr, tile_count, decode_weight)
     works = gl.where(gl.program_id(0) < programs, tile_count * SHAPE.kv_heads, 0)
     whole_turns = works // programs
-    has_last_turn = (works > 0) & (_work_number(whole_turns, programs) < works)
+    has_last_turn = (works > 0) & (work_number(whole_turns, programs) < works)
     turns = whole_turns + has_last_turn.to(gl.int32)
     batch = _Batch(tiles_ptr, starts_ptr, lengths_ptr, programs, turns)
     rings = _Rings(
@@ -436,9 +431,9 @@ def prefill_attention(
     context_tokens = _CONTEXT_TOKENS[dim]
     stages = _RING_BYTES // (context_tokens * width * fresh.itemsize)
     _prefill[(device.processors(q.device),)](
-        copied(q.flatten(1), [query_tokens, dim], _SWIZZLE_BYTES),
-        copied(angles, [query_tokens, dim], _SWIZZLE_BYTES),
-        copied(fresh, [context_tokens, dim], _SWIZZLE_BYTES),
+        copied(q.flatten(1), [query_tokens, dim], SWIZZLE_BYTES),
+        copied(angles, [query_tokens, dim], SWIZZLE_BYTES),
+        copied(fresh, [context_tokens, dim], SWIZZLE_BYTES),
         _Pages(cache, block_table, block_table.stride(0)),
         lengths, query_starts, tiles, pair_count, sinks, out,
         score_scale * LOG2_E.value, out_scale, _DECODE_WEIGHT,

@@ -13,8 +13,10 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 from triton.experimental.gluon.language.nvidia.hopper.tma import tensor_descriptor as Copied
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-__all__ = ["Copied", "Shared", "advance", "barriers", "copied", "meet", "ring"]
+__all__ = ["SWIZZLE_BYTES", "Copied", "Shared", "advance", "barriers", "copied", "meet", "ring"]
 
+# The widest swizzle, with which the matrix unit reads shared memory fastest.
+SWIZZLE_BYTES = 128
 # The warps of one group wait for each other. Triton 3.7 renamed it.
 meet = getattr(gl, "barrier", None) or gl.thread_barrier
 
