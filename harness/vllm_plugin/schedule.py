@@ -108,7 +108,7 @@ def plan_step(
 
     # Deadlines need the whole queue in view. Otherwise one step's worth will do.
     wanted_tokens = math.inf if settings.ttft_ms else max_tokens - ready_tokens
-    admitted = _admit(settings, running, waiting, capacity, wanted_tokens)
+    admitted, more_are_waiting = _admit(settings, running, waiting, capacity, wanted_tokens)
     prompts += admitted
     ready_tokens += sum(request.tokens_left for request in admitted)
 
@@ -119,7 +119,11 @@ def plan_step(
             tokens = min(tokens, size)
     else:
         filled = max((size for size in times.sizes if size <= tokens), default=tokens)
-        if settings.defer_decodes or filled > decodes:
+        # Decodes are served first, so deferring some also holds up every prompt. The last prompts
+        # must not wait: no others will come to fill a step, and the test ends with their answers.
+        has_last_prompts = bool(prompts) and not more_are_waiting
+        may_defer = settings.defer_decodes and not has_last_prompts
+        if may_defer or filled > decodes:
             tokens = filled
     return StepPlan(tokens, len(admitted), decodes)
 
@@ -130,8 +134,10 @@ def _admit(
     waiting: Iterable[Progress],
     capacity: Capacity,
     wanted_tokens: float,
-) -> list[Progress]:
-    """The first of the waiting requests, until they bring the wanted tokens or the cache is full.
+) -> tuple[list[Progress], bool]:
+    """The waiting requests that join, and whether any is left.
+
+    They join in order, until they bring the wanted tokens or the cache is full.
 
     Young requests grow for a while before any of them finishes, so each is promised headroom past
     its prompt. Among older ones, those that finish pay for those that grow, give or take a page.
@@ -144,14 +150,14 @@ def _admit(
     for request in waiting:
         active = len(running) + len(admitted)
         if wanted_tokens <= 0 or active >= capacity.max_running:
-            break
+            return admitted, True
         room -= request.prompt_tokens + headroom + page + capacity.window_tokens
         # An idle engine takes a request whatever its size, or it would wait for ever.
         if room < 0 and active:
-            break
+            return admitted, True
         admitted.append(request)
         wanted_tokens -= request.tokens_left
-    return admitted
+    return admitted, False
 
 
 def _size_by_deadline(

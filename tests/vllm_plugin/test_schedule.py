@@ -34,6 +34,7 @@ def plan(settings, running, waiting, capacity=ROOMY, waited_ms=0):
     [
         (OFFLINE, 300, [200] * 9, 512, 2),
         (OFFLINE, 300, [], 256, 0),
+        (OFFLINE, 300, [50], 350, 1),  # the last prompt does not wait for the batch to shrink
         (OFFLINE, 90, [], 90, 0),
         (OFFLINE, 0, [], 0, 0),
         (TRIMMED, 300, [], 300, 0),
@@ -49,6 +50,11 @@ def plan(settings, running, waiting, capacity=ROOMY, waited_ms=0):
 )
 def test_step_sizes(settings, decodes, waiting, tokens, admitted):
     assert plan(settings, decoding(decodes), waiting) == (tokens, admitted, decodes)
+
+
+def test_a_prompt_waits_for_a_whole_step_while_others_wait_for_the_cache():
+    room_for_one = ROOMY._replace(free_tokens=300 * 16 + 200)
+    assert plan(OFFLINE, decoding(300), [50, 50], room_for_one) == (256, 1, 300)
 
 
 def test_a_prompt_that_has_waited_gets_a_larger_step():
