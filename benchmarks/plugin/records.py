@@ -1,15 +1,17 @@
-"""The tuned systems on one H200, in each benchmark and scenario, at the rates that they ship with. About 90 minutes.
+"""The tuned systems on one H200, in each benchmark and scenario, at the rates that they ship with. About 100 minutes.
 
     python -m benchmarks.plugin.records RUNS_FOLDER
-    python -m benchmarks.plugin.records --add RUN_FOLDER [--stock RUN_FOLDER]
+    python -m benchmarks.plugin.records --add RUN_FOLDER [--stock RUN_FOLDER ...]
 
 Each test replaces its own entry in results/records_h200.json as it ends, and one that RUNS_FOLDER already holds is
 not repeated, so the time can be spent in parts. `--add` needs no GPU: it enters one rehearsal that has finished,
-however it was started. `--stock` adds a run of the same samples on the same card without the plugin.
+however it was started. `--stock` adds runs of the same samples on the same card without the plugin, and the
+fastest of them counts.
 """
 
 import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +41,9 @@ TESTS = [
     "gpt-oss-120b/server",
 ]
 BESIDE_STOCK = "gpt-oss-120b/offline"
+STOCK_STEP_TOKENS = (4096, 8192)
+# The plugin has a graph for each size of step. Stock vLLM gets one for any batch that only decodes.
+_STOCK_GRAPH_TOKENS = [1, 2, 4, 8, 16, 32, 48, 64, 96, *range(128, 769, 64)]
 OFFLINE_SAMPLES = {"llama2-70b": 4956, "llama3.1-8b": 6000, "gpt-oss-120b": 1600}
 # LoadGen's arrivals are random, and at Llama's rates they take up to 4 s less than this.
 ARRIVALS_S = 610
@@ -61,7 +66,7 @@ def arriving_samples(settings: Settings, arrivals_s: float) -> int:
     return max(by_rate, enough)
 
 
-def add(folder: Path, stock: Path | None, out: Path) -> None:
+def add(folder: Path, stock_folders: Sequence[Path], out: Path) -> None:
     """Replaces the entry of the run's benchmark and scenario, and leaves the others."""
     record = read_record(folder)
     test = f"{record.benchmark}/{record.scenario}"
@@ -76,15 +81,25 @@ def add(folder: Path, stock: Path | None, out: Path) -> None:
         "vllm": figures["versions"]["vllm"],
         **figures,
     }
-    if stock is not None:
-        entry |= _stock_beside(entry, stock)
+    if stock_folders:
+        entry |= _stock_beside(entry, stock_folders)
     earlier = read_json_object(out)["results"] if out.exists() else []
     results = {f"{each['benchmark']}/{each['scenario']}": each for each in [*earlier, entry]}
     ordered = [results[name] for name in TESTS if name in results]
     write_text(out, json.dumps({"kind": KIND, "results": ordered}, indent=2) + "\n")
 
 
-def _stock_beside(entry: dict[str, Any], path: Path) -> dict[str, Any]:
+def _stock_beside(entry: dict[str, Any], folders: Sequence[Path]) -> dict[str, Any]:
+    runs = [_stock_figures(entry, folder) for folder in folders]
+    fastest, *slower = sorted(runs, key=lambda each: each["tokens_per_second"], reverse=True)
+    return {
+        "stock_tokens_per_second": fastest["tokens_per_second"],
+        "stock": fastest,
+        "slower_stock": slower,
+    }
+
+
+def _stock_figures(entry: dict[str, Any], path: Path) -> dict[str, Any]:
     stock = figures_of(path, entry["system"])
     if stock.get("plugin"):
         raise SystemExit(f"{path} ran with the plugin.")
@@ -93,7 +108,15 @@ def _stock_beside(entry: dict[str, Any], path: Path) -> dict[str, Any]:
             raise SystemExit(
                 f"The runs differ in their {key}: {stock.get(key)} and {entry.get(key)}."
             )
-    return {"stock_tokens_per_second": stock["tokens_per_second"], "stock": stock}
+    return stock
+
+
+def stock_assignments(step_tokens: int) -> list[str]:
+    return [
+        "engine.plugin=null",
+        f"engine.options.max_num_batched_tokens={step_tokens}",
+        f"engine.options.compilation_config.cudagraph_capture_sizes={_STOCK_GRAPH_TOKENS}",
+    ]
 
 
 def run(session: Session, test: str, runs: Path, arrivals_s: float, out: Path) -> None:
@@ -104,11 +127,14 @@ def run(session: Session, test: str, runs: Path, arrivals_s: float, out: Path) -
         samples = arriving_samples(resolve(CliOptions(system), scenario), arrivals_s)
     assignments = [f"samples={samples}"]
     rehearse(session, runs / test, system, scenario, assignments)
-    stock = None
+    stock_folders = []
     if test == BESIDE_STOCK:
-        stock = runs / f"{test}_stock"
-        rehearse(session, stock, system, scenario, [*assignments, "engine.plugin=null"])
-    add(runs / test, stock, out)
+        for step_tokens in STOCK_STEP_TOKENS:
+            folder = runs / f"{test}_stock_{step_tokens}"
+            as_stock = [*assignments, *stock_assignments(step_tokens)]
+            rehearse(session, folder, system, scenario, as_stock)
+            stock_folders.append(folder)
+    add(runs / test, stock_folders, out)
 
 
 def main() -> None:
@@ -118,7 +144,7 @@ def main() -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("runs", type=Path, nargs="?")
     source.add_argument("--add", type=Path, metavar="RUN_FOLDER")
-    parser.add_argument("--stock", type=Path, metavar="RUN_FOLDER")
+    parser.add_argument("--stock", type=Path, nargs="+", default=[], metavar="RUN_FOLDER")
     parser.add_argument("--tests", nargs="+", choices=TESTS, default=TESTS)
     parser.add_argument(
         "--seconds", type=float, default=ARRIVALS_S, help="of arrivals; under 600 makes a trial"

@@ -45,7 +45,7 @@ def test_a_finished_run_replaces_only_its_own_entry(rehearsal, tmp_path):
     stock = rehearsal("stock", 4000, "samples=1600", "engine.plugin=null")
 
     for _ in range(2):
-        records.add(tuned, stock, out)
+        records.add(tuned, [stock], out)
 
     results = json.loads(out.read_text())["results"]
     [entry] = [each for each in results if each not in earlier]
@@ -59,6 +59,23 @@ def test_a_finished_run_replaces_only_its_own_entry(rehearsal, tmp_path):
     assert not settings_of(entry["stock"]["command"]).engine.plugin
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_stock_counts_at_its_better_step_size(rehearsal, tmp_path, order):
+    folders = [
+        rehearsal(f"stock_{step_tokens}", rate, *records.stock_assignments(step_tokens))
+        for step_tokens, rate in [(4096, 4000), (8192, 4500)]
+    ]
+
+    records.add(rehearsal("tuned", 7000, PLUGIN), folders[::order], tmp_path / "records.json")
+
+    [entry] = json.loads((tmp_path / "records.json").read_text())["results"]
+    assert entry["stock_tokens_per_second"] == 4500
+    assert [each["tokens_per_second"] for each in entry["slower_stock"]] == [4000]
+    options = settings_of(entry["stock"]["command"]).engine.options
+    assert (options["max_num_batched_tokens"], options["kv_cache_dtype"]) == (8192, "fp8")
+    assert max(options["compilation_config"]["cudagraph_capture_sizes"]) >= options["max_num_seqs"]
+
+
 def test_a_run_that_is_no_record_is_refused(rehearsal, tmp_path):
     tuned = rehearsal("tuned", 7000, PLUGIN)
     other_card = rehearsal("h100", 3000, "engine.plugin=null", gpu="NVIDIA H100")
@@ -68,7 +85,7 @@ def test_a_run_that_is_no_record_is_refused(rehearsal, tmp_path):
         (rehearsal("cut", 50000, "rehearsal.layers=4"), other_card, "only some"),
     ]:
         with pytest.raises(SystemExit, match=message):
-            records.add(folder, stock, tmp_path / "records.json")
+            records.add(folder, [stock], tmp_path / "records.json")
     assert not (tmp_path / "records.json").exists()
 
 
