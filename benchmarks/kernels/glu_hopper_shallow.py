@@ -3,6 +3,9 @@
 A program keeps 256 rows of X in registers for its whole life, and streams the weights and Y past
 them. Two groups of warps take half of the rows each, so one multiplies while the other stores.
 The result leaves from the buffer in which its Y came.
+
+A launch is short, so its start counts. A program may begin before the kernel ahead of it has ended,
+and asks L2 for its first tiles of Y meanwhile. It reads and writes nothing until that kernel ends.
 """
 
 import torch
@@ -23,6 +26,20 @@ _COLUMNS = gl.constexpr(64)
 _WEIGHT_SLOTS = gl.constexpr(3)
 # X comes through the same ring first, and fills it once.
 _Y_SLOTS = gl.constexpr(DEPTH // 64)
+# Prefetching the later turns too is slower.
+_PREFETCHED_TURNS = gl.constexpr(3)
+
+
+@gluon.jit
+def _let_next_kernel_begin() -> None:
+    gl.inline_asm_elementwise(
+        "griddepcontrol.launch_dependents;", "=r", [], gl.int32, is_pure=False, pack=1
+    )
+
+
+@gluon.jit
+def _wait_for_earlier_kernels() -> None:
+    gl.inline_asm_elementwise("griddepcontrol.wait;", "=r", [], gl.int32, is_pure=False, pack=1)
 
 
 @gluon.jit
@@ -36,9 +53,33 @@ def _turns(N: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
+def _prefetch(y_ptr: gl.tensor, rows: gl.tensor, turn: gl.tensor, N: gl.constexpr) -> None:
+    """A turn's tiles of Y lie side by side, so a band's programs ask L2 for them by whole rows."""
+    lane = gl.arange(0, 32, gl.BlockedLayout([1], [32], [1], [0]))
+    within = gl.program_id(0) + lane * gl.num_programs(0)
+    row = gl.program_id(1) * 2 * _ROWS + within
+    width = gl.num_programs(0) * _COLUMNS
+    first = turn * width
+    is_wanted = (within < 2 * _ROWS) & (row < rows)
+    size_bytes = gl.where(is_wanted, 2 * gl.minimum(width, N - first), 0)
+    gl.inline_asm_elementwise(
+        "{ .reg .pred p; setp.gt.s32 p, $2, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2; }",
+        "=r,l,r",
+        [y_ptr + row.to(gl.int64) * N + first, size_bytes],
+        gl.int32,
+        is_pure=False,
+        pack=1,
+    )
+
+
+@gluon.jit
 def _fetch_weights(
-    source: Copied, weights: Shared, filled: Shared, emptied: Shared, N: gl.constexpr
-) -> None:
+    source: Copied, weights: Shared, filled: Shared, emptied: Shared, y_ptr: gl.tensor,
+    rows: gl.tensor, N: gl.constexpr,
+) -> None:  # fmt: skip
+    for turn in range(_PREFETCHED_TURNS):
+        _prefetch(y_ptr, rows, turn, N)
+    _wait_for_earlier_kernels()
     for turn in range(_turns(N)):
         slot = turn % _WEIGHT_SLOTS
         mbarrier.wait(emptied.index(slot), turn // _WEIGHT_SLOTS % 2 ^ 1)
@@ -65,6 +106,7 @@ def _multiply(
     weight_ring, weights_filled, weights_emptied = weights
     row = (2 * gl.program_id(1) + GROUP) * _ROWS
     turns = _turns(N)
+    _wait_for_earlier_kernels()
     for piece in gl.static_range(_Y_SLOTS):
         _fetch(x_desc, row, piece * _COLUMNS, ys.index(piece), filled.index(piece), True)
     x: gl.tuple = ()
@@ -115,8 +157,9 @@ def _multiply(
 @gluon.jit
 def _glu(
     x_desc: Copied, w_desc: Copied, bias_ptr: gl.tensor, y_desc: Copied, out_desc: Copied,
-    N: gl.constexpr,
+    y_ptr: gl.tensor, rows: gl.tensor, N: gl.constexpr,
 ) -> None:  # fmt: skip
+    _let_next_kernel_begin()
     sources = (x_desc, bias_ptr, y_desc, out_desc)
     weights = (
         ring(w_desc, _WEIGHT_SLOTS, _COLUMNS),
@@ -132,7 +175,7 @@ def _glu(
         [
             (_multiply, (sources, weights, upper, upper_filled, 0, N)),
             (_multiply, (sources, weights, lower, lower_filled, 1, N)),
-            (_fetch_weights, (w_desc, weights[0], weights[1], weights[2], N)),
+            (_fetch_weights, (w_desc, weights[0], weights[1], weights[2], y_ptr, rows, N)),
         ],
         worker_num_warps=[4, 1],
         worker_num_regs=[240, 24],
@@ -152,8 +195,11 @@ def shallow_glu(
         bias,
         copied(y, tile, SWIZZLE_BYTES),
         copied(out, tile, SWIZZLE_BYTES),
+        y,
+        len(y),
         len(weight),
         num_warps=4,
         maxnreg=168,
+        launch_pdl=True,
     )
     return out
