@@ -29,4 +29,4 @@ offline:
 server:
   qps: 65
 interactive:
-  qps: 55
+  qps: 58.5

@@ -24,9 +24,10 @@ engine:
 # A rehearsal on random weights held about this rate while its cache was full.
 offline:
   qps: 5.6
-# Not measured: a tenth under a rate that holds in a simulation. `tokenrig search` finds your card's.
+# This rate held for 600 s in such a rehearsal. A trained router may cost more, and
+# `tokenrig search` finds your card's.
 server:
-  qps: 4.0
+  qps: 4.4
 # No result is published for this GPU, so the warm-up finds a rate.
 interactive:
   engine:
