@@ -15,6 +15,11 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # No test reads or changes this machine's settings. Those of host tuning give a stand-in tree.
 os.environ["TOKENRIG_HOST_ROOT"] = "/absent"
+# From a developer's shell, it would add a warning to the findings that tests compare.
+os.environ.pop("VLLM_LOOPBACK_IP", None)
+# Those of `make test ARGS=...` would reach the targets that tests try.
+os.environ.pop("ARGS", None)
+os.environ.pop("MAKEFLAGS", None)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(STARTUP)]))
 
 
