@@ -42,7 +42,8 @@ TESTS = [
 ]
 BESIDE_STOCK = "gpt-oss-120b/offline"
 STOCK_STEP_TOKENS = (4096, 8192)
-# The plugin has a graph for each size of step. Stock vLLM gets one for any batch that only decodes.
+# The plugin has a graph for each size of step. Stock vLLM gets one for any batch that only decodes,
+# and the harness adds the larger ones.
 _STOCK_GRAPH_TOKENS = [1, 2, 4, 8, 16, 32, 48, 64, 96, *range(128, 769, 64)]
 OFFLINE_SAMPLES = {"llama2-70b": 4956, "llama3.1-8b": 6000, "gpt-oss-120b": 1600}
 # LoadGen's arrivals are random, and at Llama's rates they take up to 4 s less than this.
@@ -103,6 +104,8 @@ def _stock_figures(entry: dict[str, Any], path: Path) -> dict[str, Any]:
     stock = figures_of(path, entry["system"])
     if stock.get("plugin"):
         raise SystemExit(f"{path} ran with the plugin.")
+    if any(each.rule == "compiled-in-test" for each in read_record(path).findings):
+        raise SystemExit(f"{path} stalled to compile kernels, which would flatter the plugin.")
     for key in ("tokens", "gpus"):
         if stock.get(key) != entry.get(key):
             raise SystemExit(

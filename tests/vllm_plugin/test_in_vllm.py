@@ -24,7 +24,7 @@ def test_checks_pass(vllm_installed):
     assert_pass_apart(
         [
             Path(__file__).with_name(f"{part}_checks.py")
-            for part in ("model", "gpt_oss", "scheduler")
+            for part in ("model", "gpt_oss", "compiling", "scheduler", "stock_graph")
         ],
         CPU_VLLM,
     )

@@ -1,5 +1,6 @@
 """The entries of records_h200.json, from run folders that are made to look like an H200's."""
 
+import dataclasses
 import json
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import pytest
 
 from benchmarks.plugin import records
 from harness.config.layers import CliOptions, resolve
+from harness.engines.vllm.compiling import stall_findings
 from tests.support import tokenrig
 
 SYSTEM = records.SYSTEMS["gpt-oss-120b"]
@@ -79,7 +81,13 @@ def test_stock_counts_at_its_better_step_size(rehearsal, tmp_path, order):
 def test_a_run_that_is_no_record_is_refused(rehearsal, tmp_path):
     tuned = rehearsal("tuned", 7000, PLUGIN)
     other_card = rehearsal("h100", 3000, "engine.plugin=null", gpu="NVIDIA H100")
+    stalled = rehearsal("stalled", 3000, "engine.plugin=null")
+    record = json.loads((stalled / "run.json").read_text())
+    (stall,) = stall_findings([[("topk", 1, 100)]], start_s=0)
+    record["findings"].append(dataclasses.asdict(stall))
+    (stalled / "run.json").write_text(json.dumps(record))
     for folder, stock, message in [
+        (tuned, stalled, "stalled to compile"),
         (tuned, tuned, "ran with the plugin"),
         (tuned, other_card, "differ in their gpus"),
         (rehearsal("cut", 50000, "rehearsal.layers=4"), other_card, "only some"),

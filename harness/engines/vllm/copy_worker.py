@@ -9,6 +9,7 @@ from typing import Any
 from torch.distributed import TCPStore
 from vllm.distributed import utils as vllm_distributed
 
+from harness.engines.vllm.compiling import Compilation, take_compilations, watch_compiling
 from harness.engines.vllm.description import describe_worker
 
 
@@ -17,6 +18,12 @@ class WorkerCalls:
 
     def tokenrig_describe(self) -> dict[str, Any]:
         return describe_worker(self)
+
+    def tokenrig_watch_compiling(self) -> None:
+        watch_compiling(self)
+
+    def tokenrig_take_compilations(self) -> list[Compilation]:
+        return take_compilations(self)
 
 
 def _store_on_its_own_address(host_name: str, port: int, *others: Any, **options: Any) -> TCPStore:

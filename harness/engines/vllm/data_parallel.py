@@ -4,6 +4,7 @@ The copies must step together, so each has a process of its own, under the coord
 balancer that `vllm serve` uses. vLLM offers those only to asyncio.
 """
 
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +14,7 @@ from harness.base.errors import Fault, first_line
 from harness.base.findings import Finding
 from harness.engines.protocol import EngineInfo, EngineSpec, EngineStats, Event
 from harness.engines.stepped_loop import SteppedLoop
+from harness.engines.vllm.compiling import Compilation
 from harness.engines.vllm.description import describe
 from harness.engines.vllm.front_end import VllmFrontEnd
 
@@ -32,6 +34,7 @@ class DataParallelEngine(VllmFrontEnd):
         self._copies: list[_CopyStats] = []
         self._engine = self._loop.wait_for(self._start())
         self.info = self._describe()
+        self._loop.wait_for(self._engine.collective_rpc("tokenrig_watch_compiling"))
         self._findings: tuple[Finding, ...] = ()
         if spec.random_weights and self._config.model_config.hf_config.model_type == "gpt_oss":
             self._findings = (_UNCOUNTED_EXPERTS,)
@@ -114,6 +117,10 @@ class DataParallelEngine(VllmFrontEnd):
 
     def _submit(self, name: str, prompt: Any, sampling: Any) -> None:
         self._loop.start(self._follow(name, prompt, sampling))
+
+    def _take_compilations(self) -> Sequence[Sequence[Compilation]]:
+        """vLLM asks every copy, and passes on only the first one's answer."""
+        return list(self._loop.wait_for(self._engine.collective_rpc("tokenrig_take_compilations")))
 
     async def _follow(self, name: str, prompt: Any, sampling: Any) -> None:
         try:

@@ -1,5 +1,6 @@
 """vLLM, with its engine core in the replica's own process, so that no token crosses a process boundary."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from harness.config.parallelism import data_parallel_size
 from harness.config.plugin import plugin_settings
 from harness.engines.protocol import Engine, EngineSpec, EngineStats, Event
 from harness.engines.vllm import options as vllm_options
+from harness.engines.vllm.compiling import Compilation, take_compilations, watch_compiling
 from harness.engines.vllm.data_parallel import DataParallelEngine
 from harness.engines.vllm.description import describe
 from harness.engines.vllm.front_end import VllmFrontEnd
@@ -46,6 +48,7 @@ class VllmEngine(VllmFrontEnd):
             counts = count_experts_touched(self._engine)
             self.info.details["experts_touched"] = [msgspec.to_builtins(each) for each in counts]
             self._routing_findings = (routing_finding(counts),)
+        self._engine.collective_rpc(watch_compiling)
         self._preemptions = 0
         self._preempted: dict[str, int] = {}
 
@@ -78,6 +81,9 @@ class VllmEngine(VllmFrontEnd):
 
     def _submit(self, name: str, prompt: Any, sampling: Any) -> None:
         self._engine.add_request(name, prompt, sampling)
+
+    def _take_compilations(self) -> Sequence[Sequence[Compilation]]:
+        return list(self._engine.collective_rpc(take_compilations))
 
     def _count_preemptions(self) -> None:
         """vLLM counts them only for each live request, so one that ends between two calls is missed."""

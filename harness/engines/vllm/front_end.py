@@ -1,18 +1,23 @@
 """What vLLM is asked and what it answers, wherever its engine cores run."""
 
+import copy
 import importlib.metadata
 import os
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from harness.base.errors import Fault, InputError, first_line
+from harness.base.findings import Finding
 from harness.config.parallelism import replica_gpus
 from harness.config.plugin import plugin_settings
 from harness.engines.protocol import EngineSpec, Event, Finished, FirstToken, Request, Review
 from harness.engines.reuse import CACHE_IS_OFF, CacheTally, speculation_note
+from harness.engines.vllm import graphs
 from harness.engines.vllm import options as vllm_options
+from harness.engines.vllm.compiling import Compilation, stall_findings
 from harness.vllm_plugin import entry
 
 _MAX_REFUSAL_CHARACTERS = 400
@@ -38,7 +43,7 @@ class VllmFrontEnd(ABC):
         self._arguments = vllm_options.engine_arguments(spec)
         if plugin_variables:
             _register_plugin(spec, self._arguments)
-        config = _engine_config(self._arguments)
+        self._arguments, config = configure(spec, self._arguments)
         self._config = config
         self._tokens_input = tokens_input
         self._sampling_params = vllm.SamplingParams
@@ -61,11 +66,18 @@ class VllmFrontEnd(ABC):
         self._open: dict[str, _Answer] = {}
         self._requests = 0
         self._outputs = 0
+        self._test_start_s: float | None = None
 
     @abstractmethod
     def _submit(self, name: str, prompt: Any, sampling: Any) -> None: ...
 
+    @abstractmethod
+    def _take_compilations(self) -> Sequence[Sequence[Compilation]]:
+        """Each worker's, since the last call."""
+
     def add(self, request: Request) -> None:
+        if self._test_start_s is None and request.qsl_index is not None:
+            self._test_start_s = time.time()
         self._requests += 1
         name = str(self._requests)
         self._open[name] = _Answer(request)
@@ -78,11 +90,21 @@ class VllmFrontEnd(ABC):
         self._submit(name, prompt, sampling)
 
     def review(self) -> Review:
+        return Review(findings=(*self._stall_findings(), *self._reuse_notes()))
+
+    def _stall_findings(self) -> list[Finding]:
+        start_s = self._test_start_s
+        self._test_start_s = None
+        if start_s is None:
+            return []
+        return stall_findings(self._take_compilations(), start_s)
+
+    def _reuse_notes(self) -> list[Finding]:
         if not self._is_custom:
-            return Review()
+            return []
         cache_note = self._cache.note() if self._caches else CACHE_IS_OFF
         self._cache = CacheTally()
-        return Review(findings=(cache_note, speculation_note(self._speculates)))
+        return [cache_note, speculation_note(self._speculates)]
 
     def _events_of(self, outputs: Iterable[Any]) -> list[Event]:
         events: list[Event] = []
@@ -137,6 +159,20 @@ def _register_plugin(spec: EngineSpec, arguments: dict[str, Any]) -> None:
             "if VLLM_PLUGINS is set, add tokenrig to it."
         )
     entry.register()
+
+
+def configure(spec: EngineSpec, arguments: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The final arguments and their configuration. Only vLLM knows which graphs it would take."""
+    # vLLM writes into the arguments that it is given.
+    as_given = copy.deepcopy(arguments)
+    config = _engine_config(arguments)
+    has_our_experts = plugin_settings(spec.plugin).fusion
+    if has_our_experts or not graphs.compiles_by_step_size(config):
+        return arguments, config
+    widened = graphs.with_large_graphs(as_given, config)
+    if widened is None:
+        return arguments, config
+    return widened, _engine_config(widened)
 
 
 def _engine_config(arguments: dict[str, Any]) -> Any:
