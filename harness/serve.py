@@ -25,6 +25,7 @@ from harness.config.secrets import OPTION_VARIABLES, conceal_secrets, variables_
 from harness.config.settings import Settings
 from harness.data.checkpoint import Checkpoint
 from harness.engines.registry import engine_kind
+from harness.engines.vllm.caches import cache_variables
 from harness.engines.vllm.flags import Flag, join_flags, split_flags
 from harness.engines.vllm.options import engine_environment
 from harness.engines.vllm.server import serve_arguments
@@ -220,6 +221,7 @@ def serving(plan: ServerPlan, log_path: Path, tick: Callable[[], None]) -> Itera
     """Yields once the server listens, which vLLM does only when its engines are ready."""
     with socket_folder() as scratch, contextlib.ExitStack() as stack:
         env = temp_variables(scratch) | plan.env
+        env |= cache_variables({**os.environ, **env})
         launch = {"arguments": plan.arguments(), "may_be_secret": bool(plan.secret_flags)}
         server = Child("harness.engines.vllm.server", json.dumps(launch).encode(), log_path, env)
         stack.callback(_stop, server)

@@ -18,8 +18,9 @@ from tests.support import COMMAND, tokenrig, wait_until
 
 # Stands in for vLLM's entry point: it starts a helper, makes a temporary folder, and listens unless told to fail.
 STAND_IN = """
-import pathlib, socket, subprocess, sys, tempfile, time
+import os, pathlib, socket, subprocess, sys, tempfile, time
 pathlib.Path("litter").write_text(tempfile.mkdtemp())
+pathlib.Path("quack_cache").write_text(os.environ["QUACK_CACHE_DIR"])
 subprocess.Popen(["sleep", "600"])
 if "--fail" in sys.argv:
     sys.exit("No room for the KV cache")
@@ -142,6 +143,15 @@ def test_it_says_when_it_is_ready_holds_its_port_and_leaves_nothing(serve, endin
             pass
     litter = Path(Path("litter").read_text())
     wait_until(lambda: not litter.exists())
+
+
+@pytest.mark.slow
+def test_kernels_are_cached_where_the_system_puts_vllms_cache(serve, monkeypatch):
+    monkeypatch.delenv("QUACK_CACHE_DIR", raising=False)
+
+    tokenrig(*serve, "--set", "engine.env.VLLM_CACHE_ROOT=/scratch", "--port", 0, "--", "--fail")
+
+    assert Path("quack_cache").read_text() == "/scratch/kernels/quack"
 
 
 @pytest.mark.slow

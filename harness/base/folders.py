@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from harness.base.errors import WriteFault
-from harness.base.files import cache_folder
 
 # A Unix socket's path may have about 100 bytes. Our folder's name takes 30, and one of vLLM's 36.
 _MAX_SOCKET_PARENT_BYTES = 32
@@ -38,15 +37,9 @@ def socket_folder() -> AbstractContextManager[Path]:
 def temp_variables(folder: Path) -> dict[str, str]:
     """They send a child's temporary files to `folder`, but for those that must be found again."""
     temp = tempfile.gettempdir()
-    triton_home = os.environ.get("TRITON_HOME") or Path.home()
     defaults = {
         "RAY_TMPDIR": temp,
         "TORCHINDUCTOR_CACHE_DIR": f"{temp}/torchinductor_{os.getuid()}",
-        # Triton's own default. Unless it is named, vLLM begins a new one for each set of options.
-        "TRITON_CACHE_DIR": f"{triton_home}/.triton/cache",
-        "CUTE_DSL_CACHE_DIR": str(cache_folder() / "cute_dsl"),
-        "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": str(cache_folder() / "flash_attention"),
-        "QUACK_CACHE_DIR": str(cache_folder() / "quack"),
     }
     kept = {name: os.environ.get(name, value) for name, value in defaults.items()}
     return {"TMPDIR": str(folder), **kept}

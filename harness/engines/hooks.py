@@ -44,6 +44,10 @@ class EngineHooks:
         """The shell's variables that the engine will read, but for those that `env` sets."""
         return {}
 
+    def cache_variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        """What to add to the replica's environment, so that what it compiles outlasts it."""
+        return {}
+
     def ignored_variables(self, names: Iterable[str]) -> list[Finding]:
         """A finding for each name under `engine.env` that is known to do nothing."""
         return []

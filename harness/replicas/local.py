@@ -16,7 +16,9 @@ class LocalReplica(Child):
         self, spec: ReplicaSpec, address: Address, log_path: Path, defaults: dict[str, str]
     ) -> None:
         self.address = address
+        kind = engine_kind(spec.engine.name)
         env = defaults | spec.engine.env
-        if engine_kind(spec.engine.name).holds_gpus:
+        env |= kind.hooks.cache_variables({**os.environ, **env})
+        if kind.holds_gpus:
             env |= placement.visibility(spec.devices, {**os.environ, **env})
         super().__init__("harness.replicas.worker", messages.encode((spec, address)), log_path, env)

@@ -6,7 +6,7 @@ import pytest
 
 from harness.base.errors import InputError, WriteFault
 from harness.base.files import read_text, write_text
-from harness.base.folders import scratch_folder, temp_variables
+from harness.base.folders import scratch_folder
 from harness.base.locks import claimed, locked
 from harness.base.schema import check_format_version
 from harness.base.strict_yaml import parse_yaml
@@ -114,21 +114,6 @@ def test_a_scratch_folder_is_kept_while_its_owner_lives_and_removed_after_a_kill
         pass
 
     assert not list(tmp_path.iterdir())
-
-
-def test_compiled_kernels_outlast_a_replicas_temporary_folder(tmp_path, monkeypatch):
-    from triton import knobs
-
-    monkeypatch.delenv("TRITON_CACHE_DIR", raising=False)
-    monkeypatch.setenv("TRITON_HOME", str(tmp_path / "triton"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("QUACK_CACHE_DIR", "/mine")
-
-    variables = temp_variables(tmp_path / "scratch")
-
-    assert variables["TRITON_CACHE_DIR"] == knobs.cache.dir
-    assert variables["FLASH_ATTENTION_CUTE_DSL_CACHE_DIR"].startswith(str(tmp_path / "cache"))
-    assert variables["QUACK_CACHE_DIR"] == "/mine"
 
 
 def test_a_yaml_file_over_the_limit_is_refused_before_it_is_loaded(monkeypatch):

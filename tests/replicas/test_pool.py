@@ -46,6 +46,15 @@ def test_vllm_loads_before_pytorch_and_a_failed_start_gives_every_cause(start, t
     assert str(fault.value).endswith("It logged: torch.OutOfMemoryError: HIP out of memory.")
 
 
+def test_vllms_kernels_are_cached_where_the_system_puts_its_cache(start, tmp_path, monkeypatch):
+    monkeypatch.delenv("TRITON_CACHE_DIR", raising=False)
+    monkeypatch.delenv("TRITON_HOME", raising=False)
+    (tmp_path / "vllm.py").write_text("import os; raise OSError(os.environ['TRITON_CACHE_DIR'])")
+
+    with pytest.raises(Fault, match="/scratch/kernels/triton"):
+        start(name="vllm", env={"PYTHONPATH": str(tmp_path), "VLLM_CACHE_ROOT": "/scratch"})
+
+
 @pytest.mark.slow
 def test_a_lost_request_is_named(start):
     pool = start(

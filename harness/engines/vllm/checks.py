@@ -20,6 +20,7 @@ from harness.data.quantization import Quantization
 from harness.data.weights import Tensor
 from harness.engines.hooks import EngineHooks, MemoryClaim
 from harness.engines.protocol import EngineSpec
+from harness.engines.vllm.caches import cache_variables
 from harness.engines.vllm.combinations import check_combinations
 from harness.engines.vllm.kv_scales import check_kv_scales
 from harness.engines.vllm.model_options import check_options
@@ -69,6 +70,9 @@ class VllmHooks(EngineHooks):
         return {
             name: value for name, value in set_by_user if name in names and name.startswith("VLLM_")
         }
+
+    def cache_variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        return cache_variables(env)
 
     def ignored_variables(self, names: Iterable[str]) -> list[Finding]:
         return check_variables(dict.fromkeys(names, ""), {}, installed_package())
