@@ -6,22 +6,24 @@
 Each test replaces its own entry in results/records_h200.json as it ends, and one that RUNS_FOLDER already holds is
 not repeated, so the time can be spent in parts. `--add` needs no GPU: it enters one rehearsal that has finished,
 however it was started. `--stock` adds runs of the same samples on the same card without the plugin, and the
-fastest of them counts.
+fastest of them counts. The others may have been ended once they had outlasted it.
 """
 
 import argparse
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.plugin.rehearsal import KIND, figures_of, new_session, rehearse
+from benchmarks.plugin.rehearsal import KIND, command_of, figures_of, new_session, rehearse
 from harness.base.files import read_json_object, write_text
 from harness.config.layers import CliOptions, resolve
 from harness.config.settings import Settings
+from harness.records.folder import read_samples
 from harness.records.record import read_record
 from harness.runs.session import Session
 
@@ -91,27 +93,59 @@ def add(folder: Path, stock_folders: Sequence[Path], out: Path) -> None:
 
 
 def _stock_beside(entry: dict[str, Any], folders: Sequence[Path]) -> dict[str, Any]:
-    runs = [_stock_figures(entry, folder) for folder in folders]
+    for folder in folders:
+        _require_fair_stock(entry, folder)
+    finished = [folder for folder in folders if read_record(folder).status == "finished"]
+    if not finished:
+        raise SystemExit("None of the stock runs has finished.")
+    runs = [_stock_figures(entry, folder) for folder in finished]
     fastest, *slower = sorted(runs, key=lambda each: each["tokens_per_second"], reverse=True)
+    ended = [_outlasting(fastest, folder) for folder in folders if folder not in finished]
     return {
         "stock_tokens_per_second": fastest["tokens_per_second"],
         "stock": fastest,
-        "slower_stock": slower,
+        "slower_stock": [*slower, *ended],
     }
 
 
-def _stock_figures(entry: dict[str, Any], path: Path) -> dict[str, Any]:
-    stock = figures_of(path, entry["system"])
-    if stock.get("plugin"):
-        raise SystemExit(f"{path} ran with the plugin.")
-    if any(each.rule == "compiled-in-test" for each in read_record(path).findings):
-        raise SystemExit(f"{path} stalled to compile kernels, which would flatter the plugin.")
-    for key in ("tokens", "gpus"):
-        if stock.get(key) != entry.get(key):
-            raise SystemExit(
-                f"The runs differ in their {key}: {stock.get(key)} and {entry.get(key)}."
-            )
+def _require_fair_stock(entry: dict[str, Any], folder: Path) -> None:
+    record = read_record(folder)
+    if not record.engines:
+        raise SystemExit(f"{folder} ended before its engine had loaded.")
+    details = record.engines[0].details.model_dump(include={"plugin", "gpus"})
+    if details.get("plugin"):
+        raise SystemExit(f"{folder} ran with the plugin.")
+    if any(each.rule == "compiled-in-test" for each in record.findings):
+        raise SystemExit(f"{folder} stalled to compile kernels, which would flatter the plugin.")
+    _require_same("gpus", details.get("gpus"), entry.get("gpus"))
+
+
+def _require_same(what: str, stock: object, other: object) -> None:
+    if stock != other:
+        raise SystemExit(f"The runs differ in their {what}: {stock} and {other}.")
+
+
+def _stock_figures(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
+    stock = figures_of(folder, entry["system"])
+    _require_same("tokens", stock["tokens"], entry["tokens"])
     return stock
+
+
+def _outlasting(fastest: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A run that was still answering when the fastest had finished is slower, whatever was left."""
+    record = read_record(folder)
+    samples = read_samples(folder)
+    _require_same("samples", record.loadgen.sample_count, fastest["sample_count"])
+    if not (samples["finished_s"] > fastest["duration_s"]).any():
+        raise SystemExit(f"{folder} ended too early to show that it is slower.")
+    return {
+        "command": command_of(record, fastest["system"]),
+        "started_at": record.started_at.isoformat(),
+        "status": record.status,
+        "answered": len(samples),
+        "last_answer_s": float(samples["finished_s"].max()),
+        "telemetry": asdict(record.observations.telemetry),
+    }
 
 
 def stock_assignments(step_tokens: int) -> list[str]:

@@ -50,7 +50,7 @@ def figures_of(folder: Path, system: str) -> dict[str, Any]:
     engine = record.engines[0]
     figures = {
         "kind": KIND,
-        "command": _command_of(record, system),
+        "command": command_of(record, system),
         "system": system,
         "started_at": record.started_at.isoformat(),
         "versions": record.versions | record.engine_versions,
@@ -67,7 +67,7 @@ def figures_of(folder: Path, system: str) -> dict[str, Any]:
     return {key: value for key, value in figures.items() if value is not None}
 
 
-def _command_of(record: RunRecord, system: str) -> str:
+def command_of(record: RunRecord, system: str) -> str:
     """It sets whatever the run had that the system, as it now ships, does not."""
     shipped = resolve(CliOptions(system), record.scenario).model_dump(mode="json")
     by_key = flatten(shipped)

@@ -10,6 +10,8 @@ import pytest
 from benchmarks.plugin import records
 from harness.config.layers import CliOptions, resolve
 from harness.engines.vllm.compiling import stall_findings
+from harness.records.folder import SAMPLES_FILE, read_samples
+from harness.records.record import read_record
 from tests.support import tokenrig
 
 SYSTEM = records.SYSTEMS["gpt-oss-120b"]
@@ -76,6 +78,34 @@ def test_stock_counts_at_its_better_step_size(rehearsal, tmp_path, order):
     options = settings_of(entry["stock"]["command"]).engine.options
     assert (options["max_num_batched_tokens"], options["kv_cache_dtype"]) == (8192, "fp8")
     assert max(options["compilation_config"]["cudagraph_capture_sizes"]) >= options["max_num_seqs"]
+
+
+def test_a_stopped_stock_run_is_slower_only_if_it_outlasted_the_fastest(rehearsal, tmp_path):
+    out = tmp_path / "records.json"
+    tuned = rehearsal("tuned", 7000, PLUGIN)
+    fastest = rehearsal("fastest", 4500, *records.stock_assignments(8192))
+    duration_s = read_record(fastest).figures.duration_s
+
+    def stopped(name, last_answer_s):
+        folder = rehearsal(name, None, *records.stock_assignments(4096))
+        record = json.loads((folder / "run.json").read_text())
+        (folder / "run.json").write_text(json.dumps(record | {"status": "stopped"}))
+        answered = read_samples(folder).head(3).assign(finished_s=[0, 0, last_answer_s])
+        answered.to_parquet(folder / SAMPLES_FILE)
+        return folder
+
+    late = stopped("late", duration_s + 1)
+    with pytest.raises(SystemExit, match="too early"):
+        records.add(tuned, [fastest, stopped("early", duration_s / 2)], out)
+    with pytest.raises(SystemExit, match="None of the stock runs has finished"):
+        records.add(tuned, [late], out)
+    records.add(tuned, [late, fastest], out)
+
+    [entry] = json.loads(out.read_text())["results"]
+    [slower] = entry["slower_stock"]
+    assert entry["stock_tokens_per_second"] == 4500
+    assert (slower["answered"], slower["last_answer_s"]) == (3, duration_s + 1)
+    assert settings_of(slower["command"]).engine.options["max_num_batched_tokens"] == 4096
 
 
 def test_a_run_that_is_no_record_is_refused(rehearsal, tmp_path):
