@@ -112,12 +112,12 @@ def _require_fair_stock(entry: dict[str, Any], folder: Path) -> None:
     record = read_record(folder)
     if not record.engines:
         raise SystemExit(f"{folder} ended before its engine had loaded.")
-    details = record.engines[0].details.model_dump(include={"plugin", "gpus"})
-    if details.get("plugin"):
+    details = record.engines[0].details
+    if details.plugin:
         raise SystemExit(f"{folder} ran with the plugin.")
     if any(each.rule == "compiled-in-test" for each in record.findings):
         raise SystemExit(f"{folder} stalled to compile kernels, which would flatter the plugin.")
-    _require_same("gpus", details.get("gpus"), entry.get("gpus"))
+    _require_same("gpus", details.gpus, entry.get("gpus"))
 
 
 def _require_same(what: str, stock: object, other: object) -> None:
