@@ -26,8 +26,9 @@ def test_every_cache_lies_in_vllms_own(vllm_installed, monkeypatch, moved):
         monkeypatch.setenv(name, value)
     vllm_root = Path(environment_variables["VLLM_CACHE_ROOT"]())
 
-    folders = [Path(folder) for folder in cache_variables(moved).values()]
+    variables = cache_variables(moved)
 
+    folders = [Path(value) for name, value in variables.items() if name.endswith("_DIR")]
     assert {folder.parent for folder in folders} == {vllm_root / "kernels"}
     assert len(set(folders)) == 4
 
@@ -43,3 +44,10 @@ def test_a_librarys_own_variable_wins(monkeypatch):
 
     assert variables["TRITON_CACHE_DIR"] == knobs.cache.dir
     assert "QUACK_CACHE_DIR" not in variables
+
+
+def test_flash_attention_keeps_its_kernels_unless_the_user_has_said_not_to():
+    switch = "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED"
+
+    assert cache_variables({})[switch] == "1"
+    assert switch not in cache_variables({switch: "0"})

@@ -1,6 +1,8 @@
-"""Kernels that Triton compiles during a test."""
+"""Kernels that compile during a test."""
 
+import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,6 +42,40 @@ def test_a_kernel_counts_when_it_compiles_and_not_when_it_is_cached(tmp_path, mo
     assert start_s < ready_s[0] < ready_s[1] < time.time()
     assert 0 < sum(durations_s) < time.time() - start_s
     assert take_compilations(None) == []
+
+
+def test_cute_kernels_are_timed_and_compile_as_they_would_have(monkeypatch):
+    # CuTe DSL comes only with vLLM's CUDA build.
+    class Compile:
+        def __init__(self, chosen=None):
+            self.chosen = chosen
+
+        def __getitem__(self, chosen):
+            return Compile(chosen)
+
+        def __call__(self, kernel, *arguments, **options):
+            time.sleep(0.02)
+            return self.chosen, arguments, options
+
+    class Attention:
+        pass
+
+    def fill():
+        pass
+
+    cute = SimpleNamespace(compile=Compile())
+    monkeypatch.setitem(sys.modules, "cutlass.cute", cute)
+    monkeypatch.setattr("triton.knobs.compilation.listener", None)
+    watch_compiling(None)
+    start_s = time.time()
+
+    assert cute.compile(Attention(), 1, options="-O2") == (None, (1,), {"options": "-O2"})
+    assert cute.compile["ptx"](fill) == ("ptx", (), {})
+
+    names, ready_s, durations_s = zip(*take_compilations(None), strict=True)
+    assert names == ("Attention", "fill")
+    assert start_s < ready_s[0] < ready_s[1]
+    assert min(durations_s) >= 0.02
 
 
 def test_the_stall_is_the_slowest_workers_since_the_test_began():

@@ -12,15 +12,18 @@ _FOLDERS = {
     "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": "flash_attention",
     "QUACK_CACHE_DIR": "quack",
 }
+# Without it, a kernel that the warm-up misses would stall the test again after every start.
+_SWITCHES = {"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "1"}
 
 
 def cache_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """A lasting folder for each cache that `env`, the engine's whole environment, does not place."""
+    """What makes each cache last, less what `env`, the engine's whole environment, has set."""
     kernels = _cache_root(env) / "kernels"
     folders = {name: kernels / folder for name, folder in _FOLDERS.items()}
     if triton_home := env.get("TRITON_HOME"):
         folders["TRITON_CACHE_DIR"] = Path(triton_home, ".triton", "cache")
-    return {name: str(folder) for name, folder in folders.items() if name not in env}
+    variables = {**folders, **_SWITCHES}
+    return {name: str(value) for name, value in variables.items() if name not in env}
 
 
 def _cache_root(env: Mapping[str, str]) -> Path:

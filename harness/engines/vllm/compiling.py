@@ -1,6 +1,7 @@
-"""The Triton kernels that vLLM's workers compile during a test, while their GPUs wait."""
+"""The kernels that vLLM's workers compile during a test, while their GPUs wait."""
 
 import importlib.util
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +18,12 @@ _compilations: list[Compilation] = []
 
 
 def watch_compiling(_worker: Any) -> None:
-    """Runs in each worker."""
+    """Runs in each worker, once the model has loaded."""
+    _watch_triton()
+    _watch_cute()
+
+
+def _watch_triton() -> None:
     if importlib.util.find_spec("triton") is None:
         return
     from triton import knobs
@@ -28,6 +34,30 @@ def watch_compiling(_worker: Any) -> None:
 def _note(*, metadata: dict[str, Any], times: Any, cache_hit: bool, **_others: Any) -> None:
     if not cache_hit:
         _compilations.append((metadata["name"], time.time(), times.total / 1e6))
+
+
+def _watch_cute() -> None:
+    """FlashAttention 4 is written in CuTe DSL, which has no listener."""
+    cute: Any = sys.modules.get("cutlass.cute")
+    if cute is not None:
+        cute.compile = _TimedCompile(cute.compile)
+
+
+class _TimedCompile:
+    """A class, because callers also write `cute.compile[options](func)`."""
+
+    def __init__(self, compile_kernel: Any) -> None:
+        self._compile_kernel = compile_kernel
+
+    def __getitem__(self, options: Any) -> "_TimedCompile":
+        return _TimedCompile(self._compile_kernel[options])
+
+    def __call__(self, func: Any, *arguments: Any, **options: Any) -> Any:
+        began_s = time.monotonic()
+        compiled = self._compile_kernel(func, *arguments, **options)
+        name = getattr(func, "__name__", type(func).__name__)
+        _compilations.append((name, time.time(), time.monotonic() - began_s))
+        return compiled
 
 
 def take_compilations(_worker: Any) -> list[Compilation]:
@@ -46,7 +76,7 @@ def stall_findings(workers: Sequence[Sequence[Compilation]], start_s: float) -> 
         return []
     slowest = max(seconds, key=seconds.__getitem__)
     message = (
-        f"A replica stood still for {stall_s:,.0f} s of the test while Triton compiled kernels, "
+        f"A replica stood still for {stall_s:,.0f} s of the test while it compiled kernels, "
         f"chiefly {slowest}, so the figures are worse than the system's. Run it again: the "
         "kernels are now cached."
     )
