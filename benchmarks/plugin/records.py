@@ -47,7 +47,7 @@ STOCK_STEP_TOKENS = (4096, 8192)
 # The plugin has a graph for each size of step. Stock vLLM gets one for any batch that only decodes,
 # and the harness adds the larger ones.
 _STOCK_GRAPH_TOKENS = [1, 2, 4, 8, 16, 32, 48, 64, 96, *range(128, 769, 64)]
-OFFLINE_SAMPLES = {"llama2-70b": 4956, "llama3.1-8b": 6000, "gpt-oss-120b": 1600}
+OFFLINE_SAMPLES = {"llama2-70b": 4956, "llama3.1-8b": 13368, "gpt-oss-120b": 1600}
 # LoadGen's arrivals are random, and at Llama's rates they take up to 4 s less than this.
 ARRIVALS_S = 610
 _MOST_SHORTFALL_S = 8

@@ -10,6 +10,7 @@ from typing import Any
 from harness.base.console import make_console
 from harness.base.environment import set_library_defaults
 from harness.config.layers import CliOptions, flatten, resolve
+from harness.logs.detail_log import DETAIL_LOG, read_detail_log
 from harness.records.folder import claim_folder, read_samples
 from harness.records.record import RunRecord, read_record
 from harness.rules.rounds import Scenario
@@ -57,6 +58,7 @@ def figures_of(folder: Path, system: str) -> dict[str, Any]:
         "kv_tokens": engine.kv_tokens,
         "passed": record.passed,
         **asdict(record.figures),
+        "loadgen_tokens_per_second": _loadgens_rate(record, folder),
         "tokens": int(read_samples(folder)["output_tokens"].sum()),
         "queue": next(
             (each.message for each in record.findings if each.rule.startswith("queue-")), None
@@ -65,6 +67,13 @@ def figures_of(folder: Path, system: str) -> dict[str, Any]:
         **engine.details.model_dump(include=_DETAILS),
     }
     return {key: value for key, value in figures.items() if value is not None}
+
+
+def _loadgens_rate(record: RunRecord, folder: Path) -> float | None:
+    """Published results are by LoadGen's clock, whereas a trial is timed to its last answer."""
+    if record.figures.last_answer_s is None:
+        return None
+    return read_detail_log(folder / DETAIL_LOG).number("result_completed_tokens_per_second")
 
 
 def command_of(record: RunRecord, system: str) -> str:

@@ -31,4 +31,4 @@ offline:
 server:
   qps: 15.8
 interactive:
-  qps: 10.6
+  qps: 11.3

@@ -2,12 +2,14 @@
 
 import dataclasses
 import json
+import re
 import shlex
 import shutil
 
 import pytest
 
 from benchmarks.plugin import records
+from benchmarks.plugin.rehearsal import figures_of
 from harness.config.layers import CliOptions, resolve
 from harness.engines.vllm.compiling import stall_findings
 from harness.records.folder import SAMPLES_FILE, read_samples
@@ -61,6 +63,19 @@ def test_a_finished_run_replaces_only_its_own_entry(rehearsal, tmp_path):
     repeated = settings_of(entry["command"])
     assert (repeated.samples, repeated.engine.plugin["schedule"]["step_tokens"]) == (1600, [64])
     assert not settings_of(entry["stock"]["command"]).engine.plugin
+
+
+def test_a_server_trial_has_loadgens_rate_beside_its_own(tmp_path):
+    folder = tokenrig("run", "server", "--system", "instant", "--samples", 20).folder
+    record = json.loads((folder / "run.json").read_text())
+    (folder / "run.json").write_text(json.dumps(record | {"kind": "rehearsal"}))
+
+    figures = figures_of(folder, "instant")
+
+    summary = (folder / "mlperf_log_summary.txt").read_text()
+    [printed] = re.findall(r"Completed tokens per second: (\S+)", summary)
+    assert figures["loadgen_tokens_per_second"] == pytest.approx(float(printed), rel=1e-4)
+    assert figures["tokens_per_second"] == record["figures"]["tokens_per_second"]
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -163,6 +163,7 @@ def test_the_simulation_agrees_with_the_interactive_test_recorded_on_an_h200():
     settings = resolve(CliOptions(recorded["system"]), "interactive")
     queries = loadgens_queries("llama2-70b", "interactive", recorded["target_qps"])
     simulated = simulate(settings, settings.rules.limits_for("interactive"), queries, 1)
-    assert simulated["tokens_per_second"] == pytest.approx(recorded["tokens_per_second"], rel=0.005)
+    rate = recorded["loadgen_tokens_per_second"]
+    assert simulated["tokens_per_second"] == pytest.approx(rate, rel=0.005)
     for latency in ("ttft_p99_ms", "tpot_p99_ms"):
         assert simulated[latency] == pytest.approx(recorded[latency], rel=0.1)
