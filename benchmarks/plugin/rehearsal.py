@@ -73,7 +73,8 @@ def _loadgens_rate(record: RunRecord, folder: Path) -> float | None:
     """Published results are by LoadGen's clock, whereas a trial is timed to its last answer."""
     if record.figures.last_answer_s is None:
         return None
-    return read_detail_log(folder / DETAIL_LOG).number("result_completed_tokens_per_second")
+    log = read_detail_log(folder / DETAIL_LOG)
+    return log.number(log.score_key)
 
 
 def command_of(record: RunRecord, system: str) -> str:
